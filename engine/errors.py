@@ -1,0 +1,21 @@
+"""What the engine raises. Any other exception is a fault of ours."""
+
+
+class EngineError(Exception):
+    """The base of every error that a caller can cause and correct."""
+
+
+class ModelError(EngineError):
+    """The model is not ONNX, is incomplete or breaks the specification."""
+
+
+class UnsupportedModelError(ModelError):
+    """The model may be valid, but uses operators that the engine lacks."""
+
+
+class InputError(EngineError, ValueError):
+    """The inputs do not fit the model, or made one of its nodes fail."""
+
+
+class DeviceError(EngineError):
+    """The requested device cannot be used."""

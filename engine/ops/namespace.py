@@ -1,0 +1,37 @@
+"""The array namespace that operator functions are written against."""
+
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+import scipy.special
+from numpy.typing import NDArray
+
+Array: TypeAlias = Any
+"""A tensor of whichever namespace the operator was given."""
+
+HostArray: TypeAlias = NDArray[Any]
+"""A tensor in main memory, whose values may steer Python code."""
+
+
+class Namespace:
+    """An array module such as numpy or CuPy, with methods for where such modules differ."""
+
+    def __init__(self, arrays: ModuleType, special: ModuleType) -> None:
+        self._arrays = arrays
+        self._special = special
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self._arrays, name)
+        setattr(self, name, member)
+        return member
+
+    def erf(self, x: Array) -> Array:
+        return self._special.erf(x).astype(x.dtype, copy=False)
+
+    def to_host(self, x: Array) -> HostArray:
+        """Waits for the device: only for operators whose control flow depends on data."""
+        return np.asarray(x)
+
+
+NUMPY = Namespace(np, scipy.special)
