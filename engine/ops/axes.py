@@ -1,0 +1,20 @@
+"""Axis arguments, which count from the back when negative."""
+
+from collections.abc import Iterable
+from typing import SupportsIndex, SupportsInt
+
+
+def normalize_axis(axis: SupportsIndex | SupportsInt, rank: int) -> int:
+    axis = int(axis)
+    if not -rank <= axis < rank:
+        allowed = f"[{-rank}, {rank - 1}]" if rank else "a scalar, which has no axes"
+        raise ValueError(f"axis {axis} is outside {allowed}")
+    return axis % rank
+
+
+def normalize_axes(axes: Iterable[SupportsIndex | SupportsInt], rank: int) -> tuple[int, ...]:
+    """In the order given. No axis may appear twice."""
+    normalized = tuple(normalize_axis(axis, rank) for axis in axes)
+    if len(set(normalized)) < len(normalized):
+        raise ValueError(f"axes {list(normalized)} repeat an axis")
+    return normalized
