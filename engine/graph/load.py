@@ -1,0 +1,141 @@
+"""From the bytes of an ONNX file to a graph. All that can be refused is refused here."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from onnx import GraphProto, TypeProto, ValueInfoProto
+
+from engine.dims import Dim, new_symbol
+from engine.errors import ModelError
+from engine.graph.ir import Graph, Value
+from engine.graph.loading.importer import Importer, live_graph
+from engine.graph.loading.scope import Scope
+from engine.graph.loading.source import Bytes, Files, parse, read
+from engine.graph.loading.survey import Survey
+from engine.graph.loading.tensors import TensorReader
+from engine.graph.loading.types import Types, declared_shape, fixed_sizes, numpy_dtype, type_name
+from engine.ops.namespace import HostArray
+from engine.signature import Signature, ValueSpec
+
+__all__ = ["Model", "load", "read"]
+
+_FIRST_IR_WITH_DEFAULTS = 4
+"""Before it, every initialiser had to be listed as an input, so being one meant nothing."""
+
+
+@dataclass(frozen=True)
+class Model:
+    graph: Graph
+    signature: Signature
+    """Describes the graph's inputs and outputs, in the same order."""
+
+
+def load(data: Bytes, files: Files) -> Model:
+    """Load what `read` gave: `load(*read(path))`."""
+    try:
+        return _load(data, files)
+    except RecursionError:
+        raise ModelError("the model's functions or subgraphs are nested too deeply") from None
+
+
+def _load(data: Bytes, files: Files) -> Model:
+    model = parse(data)
+    survey = Survey(model)
+    types = Types()
+    importer = Importer(survey.functions, TensorReader(survey.tensors, files), types)
+    scope = Scope(types, survey.opsets)
+
+    constants = importer.initializers(model.graph)
+    specs, defaults = _inputs(model.graph, constants, model.ir_version >= _FIRST_IR_WITH_DEFAULTS)
+    scope.define_constants({name: constants[name] for name in constants if name not in defaults})
+    symbols: defaultdict[str, Dim] = defaultdict(new_symbol)
+    declared = {info.name: info.type for info in model.graph.input}
+    inputs = [_input_value(spec, declared[spec.name], types, symbols) for spec in specs]
+    scope.define((spec.name for spec in specs), inputs)
+
+    results = zip(model.graph.output, importer.outputs(model.graph, scope), strict=True)
+    outputs, output_specs = zip(
+        *(_output(info, value, types) for info, value in results), strict=True
+    )
+    return Model(live_graph(inputs, scope.nodes, outputs), Signature(specs, output_specs, defaults))
+
+
+def _inputs(
+    graph: GraphProto, constants: Mapping[str, HostArray], overridable: bool
+) -> tuple[list[ValueSpec], dict[str, HostArray]]:
+    """The inputs that a request may give, and the defaults of those that have one."""
+    specs, defaults = [], {}
+    for info in graph.input:
+        if info.name not in constants:
+            specs.append(_describe(info.name, info.type))
+        elif overridable:
+            defaults[info.name] = constants[info.name]
+            specs.append(_describe_default(info, defaults[info.name]))
+    return specs, defaults
+
+
+def _describe_default(info: ValueInfoProto, default: HostArray) -> ValueSpec:
+    """The declared shape holds if the default has it. Otherwise the default's own does."""
+    spec = ValueSpec(info.name, default.dtype, declared_shape(info.type), required=False)
+    if spec.shape is not None and spec.accepts_shape(default.shape):
+        return spec
+    return replace(spec, shape=default.shape)
+
+
+def _input_value(
+    spec: ValueSpec, declared: TypeProto, types: Types, symbols: defaultdict[str, Dim]
+) -> Value:
+    if spec.kind != "tensor" or spec.optional:
+        return types.new_value(declared)
+    if spec.shape is None:
+        return Value(spec.dtype)
+    sizes = (new_symbol() if n is None else n for n in spec.shape)
+    return Value(spec.dtype, tuple(symbols[n] if isinstance(n, str) else n for n in sizes))
+
+
+def _output(info: ValueInfoProto, value: Value, types: Types) -> tuple[Value, ValueSpec]:
+    if zipped := _behind_zip_map(value):
+        scores, classes = zipped
+        rows = None if scores.shape is None else fixed_sizes(scores.shape[:-1])
+        shape = (None, len(classes)) if rows is None else (*rows, len(classes))
+        return scores, replace(
+            _describe(info.name, types.proto(scores)), shape=shape, classes=classes
+        )
+    spec = _describe(info.name, types.proto(value))
+    if type_name(info.type):
+        # Only a description: the declared shape has the names that users know.
+        declared = _describe(info.name, info.type)
+        if declared.kind == spec.kind and declared.shape is not None:
+            spec = replace(spec, shape=declared.shape)
+    return value, spec
+
+
+def _behind_zip_map(value: Value) -> tuple[Value, tuple[Any, ...]] | None:
+    """The scores and classes of a classifier's list of dicts."""
+    node = value.producer
+    while node and node.operator.name == "Identity" and node.inputs[0]:
+        node = node.inputs[0].producer
+    if not (node and node.operator.name == "ZipMap" and node.inputs[0]):
+        return None
+    labels = node.attributes["classlabels_strings"] or node.attributes["classlabels_int64s"]
+    return node.inputs[0], tuple(labels or ())
+
+
+def _describe(name: str, proto: TypeProto) -> ValueSpec:
+    optional = proto.HasField("optional_type")
+    inner = proto.optional_type.elem_type if optional else proto
+    traits: dict[str, Any] = {"optional": optional, "required": not optional}
+    if inner.HasField("sequence_type"):
+        traits["kind"], inner = "sequence", inner.sequence_type.elem_type
+    if inner.HasField("map_type"):
+        traits.setdefault("kind", "map")
+        traits["key_dtype"], inner = numpy_dtype(inner.map_type.key_type), inner.map_type.value_type
+    if not inner.tensor_type.elem_type:
+        raise ModelError(
+            f"{name!r} has {type_name(proto) or 'no known'} type, which is unsupported"
+        )
+    return ValueSpec(
+        name, numpy_dtype(inner.tensor_type.elem_type), declared_shape(inner), **traits
+    )

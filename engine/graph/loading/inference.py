@@ -1,0 +1,63 @@
+"""The types of a node's outputs, from onnx's inference where it has an answer."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from onnx import TensorProto, TypeProto, checker, helper, numpy_helper, shape_inference
+
+from engine.graph.ir import Value
+from engine.graph.loading.call import Call
+from engine.graph.loading.schemas import Schema
+from engine.graph.loading.types import Types, type_code, type_name, without_shapes
+
+_LARGEST_STEERING_CONSTANT = 64
+"""Shapes, axes, pads and the like have at most this many elements; weights need no copying."""
+
+_FAILURES = (
+    shape_inference.InferenceError,
+    checker.ValidationError,
+    # What the C++ library's standard exceptions become.
+    IndexError,
+    RuntimeError,
+    ValueError,
+)
+
+
+def infer_outputs(call: Call, types: Types) -> list[TypeProto]:
+    """A type for each output, empty if unknown.
+
+    A failure refuses nothing: onnx rejects some valid nodes, and a branch that never runs may
+    have shapes that do not fit. The operator's function has the last word.
+    """
+    schema = call.definition.schema
+    if schema is None:
+        first = next(filter(None, call.inputs), None)
+        return [without_shapes(types.proto(first)) for _ in call.wanted]
+    node = call.to_proto()
+    inputs = {name: value for name, value in zip(node.input, call.inputs, strict=True) if value}
+    input_types = {name: types.proto(value) for name, value in inputs.items()}
+    constants = {
+        name: numpy_helper.from_array(value.constant)
+        for name, value in inputs.items()
+        if value.constant is not None and value.constant.size <= _LARGEST_STEERING_CONSTANT
+    }
+
+    def attempt(known: dict[str, TypeProto], data: dict[str, TensorProto]) -> dict[str, TypeProto]:
+        with suppress(*_FAILURES):
+            return shape_inference.infer_node_outputs(schema.onnx, node, known, data)
+        return {}
+
+    inferred = attempt(input_types, constants) or attempt(
+        {name: without_shapes(proto) for name, proto in input_types.items()}, {}
+    )
+    return [
+        inferred[name]
+        if name in inferred and type_name(inferred[name])
+        else _type_by_constraint(schema, index, call.inputs)
+        for index, name in enumerate(node.output)
+    ]
+
+
+def _type_by_constraint(schema: Schema, index: int, inputs: Sequence[Value | None]) -> TypeProto:
+    dtype = schema.implied_dtype(schema.output(index), inputs)
+    return TypeProto() if dtype is None else helper.make_tensor_type_proto(type_code(dtype), None)

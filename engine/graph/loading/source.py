@@ -1,0 +1,90 @@
+"""From a file to its bytes, and from bytes to an ONNX message."""
+
+import mmap
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+from google.protobuf.message import DecodeError
+from onnx import ModelProto
+
+from engine.errors import ModelError
+
+Bytes: TypeAlias = bytes | bytearray | memoryview
+
+Files: TypeAlias = Mapping[str, Path] | Path
+"""Where external data may come from: these files by name, or the folder that holds the model."""
+
+# How files begin that people mistake for ONNX models.
+_OTHER_FORMATS = {
+    rb"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
+    rb"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint or Keras model; export it to ONNX",
+    rb"\x80[\x02-\x05]": "a Python pickle, such as a PyTorch checkpoint; export it to ONNX",
+    rb"(?i)\s*<(!doctype|html|head|\?xml)": "an HTML or XML page; download the raw file instead",
+    rb".{4}\0{4}\{": "a safetensors file, which has weights but no graph; export the model to ONNX",
+    rb"GGUF": "a GGUF file; export the original model to ONNX",
+    rb"\x89HDF": "an HDF5 file, such as a Keras model; export it to ONNX",
+    rb".{4}TFL3": "a TensorFlow Lite model; convert it to ONNX",
+    rb".{4}ORTM": "in onnxruntime's own .ort format; use the .onnx file that it was made from",
+    rb"\x93NUMPY": "a numpy array",
+    rb"\x1f\x8b": "compressed with gzip; unpack it first",
+    rb"\s*[{\[]": "JSON text",
+}
+
+
+class Source(NamedTuple):
+    """The arguments of `load`."""
+
+    data: Bytes
+    files: Files
+
+
+def read(model: str | os.PathLike[str] | Bytes, files: Mapping[str, Path] | None = None) -> Source:
+    """A model's bytes and the place of its external data, with nothing parsed yet."""
+    if isinstance(model, Bytes):
+        return Source(model, files or {})
+    path = Path(model)
+    return Source(map_file(path), path.parent if files is None else files)
+
+
+def map_file(path: Path) -> memoryview:
+    """A read-only view of a file, which stays mapped for as long as anything refers to it."""
+    try:
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size == 0:
+                return memoryview(b"")
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    except OSError as error:
+        raise ModelError(f"cannot read '{path}': {error.strerror}") from error
+
+
+def parse(data: Bytes) -> ModelProto:
+    if not len(data):
+        raise ModelError("the model file is empty")
+    model = ModelProto()
+    try:
+        model.ParseFromString(memoryview(data))  # type: ignore[arg-type]
+    except DecodeError:
+        raise ModelError(_diagnose(data)) from None
+    if not model.graph.output:
+        raise ModelError(
+            "the model's graph has no outputs" if model.graph.node else _diagnose(data)
+        )
+    return model
+
+
+def other_format(data: Bytes) -> str | None:
+    """What a file is, if it is something that people mistake for a model or its data."""
+    start = bytes(data[:256])
+    matches = (what for magic, what in _OTHER_FORMATS.items() if re.match(magic, start, re.DOTALL))
+    return next(matches, None)
+
+
+def _diagnose(data: Bytes) -> str:
+    if what := other_format(data):
+        return f"the file is not an ONNX model: it is {what}"
+    if data[0] == 0x08:  # The tag of ir_version, which writers put first.
+        return f"the ONNX file is truncated or corrupt: its {len(data):,} bytes are no whole model"
+    return f"the file is not an ONNX model: it begins with {bytes(data[:16])!r}"

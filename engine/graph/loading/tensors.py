@@ -1,0 +1,124 @@
+"""Tensors in a model, as read-only arrays. External ones are mapped, not read."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path, PureWindowsPath
+
+import numpy as np
+from onnx import SparseTensorProto, TensorProto, numpy_helper
+
+from engine.errors import ModelError
+from engine.graph.loading.source import Files, map_file
+from engine.graph.loading.types import numpy_dtype
+from engine.ops.namespace import HostArray
+
+MAX_SPARSE_BYTES = 2**31
+"""What a sparse tensor may take once dense: as much as a model file could have held."""
+
+# Types that share bytes in a file, and take a byte an element in memory.
+_PACKED_BITS = {
+    TensorProto.INT2: 2,
+    TensorProto.UINT2: 2,
+    TensorProto.INT4: 4,
+    TensorProto.UINT4: 4,
+    TensorProto.FLOAT4E2M1: 4,
+    TensorProto.FLOAT6E2M3: 6,
+    TensorProto.FLOAT6E3M2: 6,
+}
+
+
+def read_only(array: HostArray) -> HostArray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+class TensorReader:
+    def __init__(self, tensors: Iterable[TensorProto], files: Files) -> None:
+        """Find and map the external data of all these tensors."""
+        locations = {_external_fields(t).get("location", "") for t in tensors if _is_external(t)}
+        paths = {location: _locate(location, files) for location in sorted(locations)}
+        found = {location: path for location, path in paths.items() if path and path.is_file()}
+        if missing := [location for location in paths if location not in found]:
+            remedy = "put beside it" if isinstance(files, Path) else "supplied with it"
+            raise ModelError(
+                f"missing external data: the model needs {', '.join(map(repr, missing))} "
+                f"to be {remedy}"
+            )
+        if not isinstance(files, Path) and len(set(found.values())) < len(set(map(Path, found))):
+            raise ModelError(f"external data files must differ in name, but are {sorted(found)}")
+        self._mapped = {location: map_file(path) for location, path in found.items()}
+
+    def read(self, tensor: TensorProto | SparseTensorProto) -> HostArray:
+        name = tensor.name if isinstance(tensor, TensorProto) else tensor.values.name
+        try:
+            if min(tensor.dims, default=0) < 0:
+                raise ValueError(f"its shape {list(tensor.dims)} has a negative size")
+            if isinstance(tensor, SparseTensorProto):
+                return read_only(self._densify(tensor))
+            return read_only(self._decode(tensor))
+        except (ValueError, IndexError) as error:
+            raise ModelError(f"tensor {name!r} cannot be read: {error}") from error
+
+    def _decode(self, tensor: TensorProto) -> HostArray:
+        dtype = numpy_dtype(tensor.data_type)
+        if tensor.data_type == TensorProto.STRING:
+            # onnx's reader goes through fixed-width text, which loses trailing NULs.
+            texts = [text.decode() for text in tensor.string_data]
+            return np.array(texts, object).reshape(tensor.dims)
+        if not _is_external(tensor):
+            return numpy_helper.to_array(tensor)
+        bits = _PACKED_BITS.get(tensor.data_type, 8 * dtype.itemsize)
+        data = self._external_bytes(tensor, size=(math.prod(tensor.dims) * bits + 7) // 8)
+        if tensor.data_type in _PACKED_BITS:
+            packed = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=bytes(data))
+            return numpy_helper.to_array(packed)
+        return np.require(np.frombuffer(data, dtype).reshape(tensor.dims), requirements="A")
+
+    def _external_bytes(self, tensor: TensorProto, size: int) -> memoryview:
+        fields = _external_fields(tensor)
+        location, offset = fields["location"], int(fields.get("offset", 0))
+        file = self._mapped[location]
+        if int(fields.get("length", size)) != size:
+            raise ValueError(f"its shape takes {size} bytes, but its length is {fields['length']}")
+        if not 0 <= offset <= len(file) - size:
+            raise ValueError(
+                f"it takes {size:,} bytes from offset {offset:,} of {location!r}, which has only "
+                f"{len(file):,}; is that file truncated, or a Git LFS pointer?"
+            )
+        return file[offset : offset + size]
+
+    def _densify(self, sparse: SparseTensorProto) -> HostArray:
+        values, indices = self.read(sparse.values), self.read(sparse.indices)
+        if math.prod(sparse.dims) * values.itemsize > MAX_SPARSE_BYTES:
+            raise ValueError(f"shape {list(sparse.dims)} takes over {MAX_SPARSE_BYTES:,} bytes")
+        if indices.shape[:1] != values.shape or indices.min(initial=0) < 0:
+            raise ValueError("it needs one index, not negative, for each value")
+        dense = np.zeros(sparse.dims, values.dtype)
+        if values.dtype == object:
+            dense.fill("")
+        if indices.ndim == 1:
+            dense.reshape(-1)[indices] = values
+        else:
+            dense[tuple(indices.T)] = values
+        return dense
+
+
+def _is_external(tensor: TensorProto) -> bool:
+    return tensor.data_location == TensorProto.EXTERNAL
+
+
+def _external_fields(tensor: TensorProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in tensor.external_data}
+
+
+def _locate(location: str, files: Files) -> Path | None:
+    path = PureWindowsPath(location)  # It knows both separators, and drives.
+    if not path.name:
+        raise ModelError(f"the external data location {location!r} names no file")
+    if not isinstance(files, Path):
+        return Path(files[path.name]) if path.name in files else None
+    # Links are followed: the folder is the caller's own, and download caches are made of them.
+    if path.anchor or ".." in path.parts:
+        raise ModelError(f"the external data location {location!r} is outside the model's folder")
+    return files.joinpath(*path.parts)
