@@ -159,7 +159,7 @@ def _array(value: Any, dtype: np.dtype[Any]) -> HostArray:
     array = np.asarray(value)
     if array.dtype != dtype and array.dtype.newbyteorder() != dtype:
         raise ValueError(f"must have dtype {dtype.name}, not {_dtype_name(array.dtype)}")
-    return np.require(array, dtype, "CA")
+    return np.require(array, dtype, ["C", "A"])
 
 
 def _numbers(nested: Any, dtype: np.dtype[Any]) -> HostArray:

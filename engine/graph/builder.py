@@ -71,8 +71,7 @@ class Builder:
 
 
 def _attribute(schema: Schema | None, name: str, value: Any) -> AttributeProto:
-    formal = schema.attributes.get(name) if schema else None
-    kind: Any = formal.type.value if formal else None
+    kind = schema.attribute_types.get(name) if schema else None
     if isinstance(value, np.dtype | type):
         value = type_code(np.dtype(value))
     elif kind == AttributeProto.FLOAT:

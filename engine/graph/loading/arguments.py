@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import AttributeProto, helper
 
-from engine.graph.ir import Subgraph, Value
+from engine.graph.ir import Value
 from engine.graph.loading.call import Call
 from engine.graph.loading.checks import check_count
 from engine.graph.loading.tensors import TensorReader, read_only
@@ -60,22 +60,23 @@ def as_constant(attribute: AttributeProto, tensors: TensorReader) -> Value:
 
 
 def bind_arguments(
-    call: Call, operator: Operator, bodies: Mapping[str, Subgraph], tensors: TensorReader
+    call: Call, operator: Operator, supplied: Mapping[str, Any], tensors: TensorReader
 ) -> Arguments:
-    """Match a call to the parameters of a function, by the rules that `Operator` states."""
+    """Match a call to the parameters of a function, by the rules that `Operator` states.
+
+    `supplied` has the attributes that the importer has made itself, such as subgraphs.
+    """
     positional, variadic = _input_parameters(operator)
     if not variadic:
         check_count(call, "inputs", len(call.inputs), 0, len(positional))
     inputs = [*call.inputs, *[None] * (len(positional) - len(call.inputs))]
     attributes = dict(operator.attribute_defaults)
-    if "outputs" in attributes:
-        attributes["outputs"] = len(call.wanted)
 
     schema = call.definition.schema
     defaults = schema.defaults if schema else {}
     for name, attribute in {**defaults, **call.attributes}.items():
         if name in attributes:
-            attributes[name] = bodies.get(name) or decode(attribute, tensors)
+            attributes[name] = None if name in supplied else decode(attribute, tensors)
         elif name in positional:
             index = list(positional).index(name)
             inputs[index] = inputs[index] or as_constant(attribute, tensors)
@@ -84,6 +85,8 @@ def bind_arguments(
             if name not in defaults or value != decode(defaults[name], tensors):
                 raise call.error(f"attribute {name!r} = {value!r:.80} is not supported")
 
+    made = {**supplied, "outputs": len(call.wanted)}
+    attributes |= {name: made[name] for name in made.keys() & attributes.keys()}
     for name, value in attributes.items():
         if value is inspect.Parameter.empty:
             raise call.error(f"attribute '{name}' is required")

@@ -27,15 +27,15 @@ def check_count(call: Call, things: str, count: int, least: int, most: int = _UN
 
 def check_attributes(call: Call, schema: Schema) -> None:
     for name, attribute in call.attributes.items():
-        if name not in schema.attributes:
-            known = ", ".join(sorted(schema.attributes)) or "none"
+        if name not in schema.attribute_types:
+            known = ", ".join(sorted(schema.attribute_types)) or "none"
             raise call.error(f"there is no attribute {name!r} (this version has {known})")
-        expected = schema.attributes[name].type
-        if attribute.type != expected.value:
-            given = AttributeProto.AttributeType.Name(attribute.type)
-            raise call.error(f"attribute '{name}' must be of type {expected.name}, not {given}")
-    for name, formal in schema.attributes.items():
-        if formal.required and name not in call.attributes:
+        kinds = schema.attribute_types[name], attribute.type
+        if kinds[0] != kinds[1]:
+            expected, given = map(AttributeProto.AttributeType.Name, kinds)
+            raise call.error(f"attribute '{name}' must be of type {expected}, not {given}")
+    for name in schema.required_attributes:
+        if name not in call.attributes:
             raise call.error(f"attribute '{name}' is required")
 
 

@@ -5,12 +5,14 @@ onnx's inference would copy each body, weights included, and believe the shapes 
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 from onnx import TensorProto, TypeProto, helper
 
 from engine.graph.ir import Subgraph
 from engine.graph.loading.call import Call
 from engine.graph.loading.checks import check_count
-from engine.graph.loading.types import Types, declared_shape, type_name, without_shapes
+from engine.graph.loading.types import Types, declared_shape, fixed_sizes, type_name, without_shapes
+from engine.ops.namespace import HostArray
 
 
 def body_input_types(call: Call, types: Types) -> list[TypeProto]:
@@ -43,6 +45,19 @@ def output_types(call: Call, bodies: Mapping[str, Subgraph], types: Types) -> li
         outputs = _repeated(call, [without_shapes(result) for result in results[0]])
     check_count(call, "outputs", len(call.wanted), 0, len(outputs))
     return outputs[: len(call.wanted)]
+
+
+def empty_stacks(call: Call, body: Subgraph) -> tuple[HostArray, ...]:
+    """What each output of a body stacks up to if it never runs. Unknown sizes become zero.
+
+    With no values to contradict it, a declared shape is the best that there is.
+    """
+    stacks = []
+    for value, info in zip(body.graph.outputs, call.attributes["body"].g.output, strict=True):
+        shape = declared_shape(info.type) if value.shape is None else value.shape
+        sizes = [size or 0 for size in fixed_sizes(shape or ())]
+        stacks.append(np.empty([0, *sizes], value.dtype))
+    return tuple(stacks)
 
 
 def _repeated(call: Call, results: Sequence[TypeProto]) -> list[TypeProto]:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, repeat
+from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
@@ -36,7 +37,7 @@ class Importer:
         for name, count in Counter(names).most_common(1):
             if count > 1:
                 raise ModelError(f"the initialiser {name!r} is defined twice")
-        tensors = chain(graph.initializer, graph.sparse_initializer)
+        tensors: list[Any] = [*graph.initializer, *graph.sparse_initializer]
         return dict(zip(names, map(self._tensors.read, tensors), strict=True))
 
     def outputs(self, graph: GraphProto, scope: Scope) -> list[Value]:
@@ -63,10 +64,9 @@ class Importer:
             call = Call.trimmed(definition, inputs, scope.attributes_of(node), wanted, label)
             if function := local_function(self._functions, node, definition):
                 inner = replace(scope, caller=scope.caller or label)
-                outputs = self._inline(call, function, {}, inner)
+                scope.define(node.output, self._inline(call, function, {}, inner))
             else:
-                outputs = self._add(call, scope)
-            scope.define(node.output, outputs)
+                scope.define(node.output, self._add(call, scope))
 
     def _add(self, call: Call, scope: Scope) -> Sequence[Value | None]:
         """Add what computes a call to the scope's graph."""
@@ -98,7 +98,10 @@ class Importer:
             for name, attribute in call.attributes.items()
             if attribute.type == AttributeProto.GRAPH
         }
-        inputs, attributes = bind_arguments(call, operator, bodies, self._tensors)
+        supplied: dict[str, Any] = {**bodies}
+        if "empty_stacks" in operator.attribute_defaults:
+            supplied["empty_stacks"] = control_flow.empty_stacks(call, bodies["body"])
+        inputs, attributes = bind_arguments(call, operator, supplied, self._tensors)
         if bodies:
             output_types = control_flow.output_types(call, bodies, self._types)
         else:

@@ -45,12 +45,17 @@ class Schema:
         return [_parameter(formal) for formal in self.onnx.outputs]
 
     @cached_property
-    def attributes(self) -> Mapping[str, defs.OpSchema.Attribute]:
-        return self.onnx.attributes
+    def attribute_types(self) -> dict[str, AttributeProto.AttributeType]:
+        formals: Mapping[str, Any] = self.onnx.attributes
+        return {name: formal.type.value for name, formal in formals.items()}
+
+    @cached_property
+    def required_attributes(self) -> list[str]:
+        return [name for name, formal in self.onnx.attributes.items() if formal.required]
 
     @cached_property
     def defaults(self) -> dict[str, AttributeProto]:
-        defaults = {name: formal.default_value for name, formal in self.attributes.items()}
+        defaults = {name: formal.default_value for name, formal in self.onnx.attributes.items()}
         return {name: default for name, default in defaults.items() if default.type}
 
     @property

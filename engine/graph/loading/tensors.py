@@ -16,7 +16,7 @@ MAX_SPARSE_BYTES = 2**31
 """What a sparse tensor may take once dense: as much as a model file could have held."""
 
 # Types that share bytes in a file, and take a byte an element in memory.
-_PACKED_BITS = {
+_PACKED_BITS: dict[int, int] = {
     TensorProto.INT2: 2,
     TensorProto.UINT2: 2,
     TensorProto.INT4: 4,
