@@ -1,5 +1,7 @@
 """Runs ONNX models: `Session("model.onnx").run(None, {"x": x})`."""
 
+# First, because lowerings import the graph, and the graph imports parts of this package.
+from engine import ops  # noqa: F401
 from engine.errors import DeviceError, EngineError, InputError, ModelError, UnsupportedModelError
 from engine.graph.loading.schemas import supported_operators
 from engine.session import Session

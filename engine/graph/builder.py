@@ -38,7 +38,8 @@ class Builder:
     def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> Value:
         if dtype is None and not isinstance(value, np.ndarray | np.generic):
             dtype = _PYTHON_DTYPES.get(np.asarray(value).dtype.kind)
-        return Value.of(read_only(np.asarray(value, dtype)))
+        with np.errstate(over="ignore"):
+            return Value.of(read_only(np.asarray(value, dtype)))
 
     def _call(
         self,
