@@ -1,0 +1,92 @@
+"""Matrix products and determinants."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from engine.dims import Shape, product
+from engine.ops import spelling
+from engine.ops.claims import CHECK, broadcast, is_static, require_equal, require_rank
+from engine.ops.namespace import Array, Namespace
+from engine.ops.precision import widened
+from engine.ops.shapes import Assumptions, Operand
+from engine.ops.table import lowering, op, shape_of
+
+if TYPE_CHECKING:
+    from engine.graph.builder import Builder
+    from engine.graph.ir import Value
+
+
+@op("MatMul")
+@widened
+def matmul(xp: Namespace, a: Array, b: Array) -> Array:
+    shape = matmul_shape(CHECK, a, b)
+    if b.ndim == 2:
+        # One large product is faster than one for each matrix of the batch.
+        a = a.reshape(product(a.shape[:-1]), a.shape[-1])
+    return xp.matmul(a, b).reshape(shape)
+
+
+@shape_of(matmul)
+def matmul_shape(assume: Assumptions, a: Operand, b: Operand) -> Shape:
+    require_rank(a, "A", 1)
+    require_rank(b, "B", 1)
+    inner = a.shape[-1], b.shape[-2 if b.ndim > 1 else 0]
+    if inner[0] != inner[1]:
+        if is_static(inner):
+            raise ValueError(
+                f"cannot multiply {list(a.shape)} by {list(b.shape)}: "
+                f"{inner[0]} columns meet {inner[1]} rows"
+            )
+        assume.equal(*inner)
+    batch = broadcast(assume, a.shape[:-2], b.shape[:-2])
+    return (*batch, *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
+
+
+@lowering("Gemm")
+def gemm(
+    g: Builder,
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,  # noqa: N803
+    transB: int = 0,  # noqa: N803
+    broadcast: int = 1,
+) -> Any:
+    has_fractions = not (float(alpha).is_integer() and float(beta).is_integer())
+    convert = spelling.as_real if has_fractions else spelling.widened
+
+    def scaled(term: Value, factor: float) -> Any:
+        return term if factor == 1 else g.Mul(term, factor)
+
+    left = _swap_last_axes(g, a) if transA else a
+    right = g.Transpose(b, perm=(1, 0)) if transB else b
+    result = convert(g, g.MatMul(spelling.widened(g, left), spelling.widened(g, right)))
+    result = scaled(result, alpha)
+    if c is not None and beta != 0:
+        result = g.Add(result, scaled(convert(g, c), beta))
+    return spelling.as_type_of(g, result, a)
+
+
+def _swap_last_axes(g: Builder, x: Value) -> Any:
+    if x.shape is None:
+        return g.Einsum(x, equation="...ij->...ji")
+    axes = range(len(x.shape))
+    return g.Transpose(x, perm=(*axes[:-2], *reversed(axes[-2:])))
+
+
+@op("Einsum")
+@widened
+def einsum(xp: Namespace, *operands: Array, equation: str) -> Array:
+    return xp.einsum(equation.replace(" ", ""), *operands, optimize=len(operands) > 1)
+
+
+@op("Det")
+@widened
+def determinant(xp: Namespace, x: Array) -> Array:
+    require_rank(x, "the input", 2)
+    require_equal(CHECK, x.shape[-1], x.shape[-2], "the number of columns")
+    return xp.linalg.det(x)

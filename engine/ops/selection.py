@@ -1,0 +1,121 @@
+"""Choosing and reordering elements by their values."""
+
+import math
+
+import numpy as np
+
+from engine.ops.axes import normalize_axis
+from engine.ops.claims import (
+    CHECK,
+    require_at_least,
+    require_at_most,
+    require_rank,
+    require_scalar,
+    require_shape,
+)
+from engine.ops.namespace import Array, HostArray, Namespace
+from engine.ops.precision import is_float, widen
+from engine.ops.table import op
+
+
+@op("TopK", host=["k"])
+def top_k(
+    xp: Namespace, x: Array, k: HostArray, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> tuple[Array, Array]:
+    """Of equal values, the first comes first. NaN counts as larger than any number."""
+    axis = normalize_axis(axis, x.ndim)
+    require_scalar(k, "k")
+    count = k.item()
+    require_at_least(CHECK, count, 0, "k")
+    require_at_most(CHECK, count, x.shape[axis], "k")
+    keys = _ordered_integers(xp, xp.moveaxis(x, axis, -1))
+    indices = xp.moveaxis(_smallest(xp, ~keys if largest else keys, count), -1, axis)
+    return xp.take_along_axis(x, indices, axis), indices.astype(np.int64, copy=False)
+
+
+def _ordered_integers(xp: Namespace, x: Array) -> Array:
+    """Integers in the same order as `x`, which `~` reverses without overflow or rounding."""
+    if not is_float(x.dtype):
+        return x
+    x = widen(x)
+    magnitudes = xp.abs(x).view(f"i{x.itemsize}")
+    return xp.where(x < 0, -magnitudes, magnitudes)
+
+
+def _smallest(xp: Namespace, keys: Array, count: int) -> Array:
+    """The first `count` places of a stable sort of the last axis, without sorting the rest."""
+    if count == 0 or 4 * count > keys.shape[-1]:
+        return xp.argsort(keys, -1, kind="stable")[..., :count]
+    limit = xp.partition(keys, count - 1, -1)[..., count - 1 : count]
+    below, tied = keys < limit, keys == limit
+    room = count - xp.sum(below, -1, keepdims=True)
+    chosen = below | (tied & (xp.cumsum(tied, -1) <= room))
+    places = xp.nonzero(chosen)[-1].reshape(*keys.shape[:-1], count)
+    order = xp.argsort(xp.take_along_axis(keys, places, -1), -1, kind="stable")
+    return xp.take_along_axis(places, order, -1)
+
+
+@op("Unique", host=["x"])
+def unique(
+    xp: Namespace, x: HostArray, *, axis: int | None = None, sorted: int = 1
+) -> tuple[HostArray, ...]:
+    x, axis = (x.ravel(), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+    # Ranks stand for the values, since numpy cannot compare slices of text.
+    ranks = np.unique(widen(x).ravel(), return_inverse=True)[1].reshape(x.shape)
+    slices = np.moveaxis(ranks, axis, 0)
+    _, first, inverse, counts = np.unique(
+        slices.reshape(len(slices), math.prod(slices.shape[1:])) if x.ndim > 1 else slices,
+        return_index=True,
+        return_inverse=True,
+        return_counts=True,
+        axis=0,
+    )
+    if not sorted:
+        order = np.argsort(first)
+        first, inverse, counts = first[order], np.argsort(order)[inverse], counts[order]
+    return x.take(first, axis), *(a.astype(np.int64).ravel() for a in (first, inverse, counts))
+
+
+@op("Compress")
+def compress(xp: Namespace, x: Array, condition: Array, *, axis: int | None = None) -> Array:
+    x, axis = (x.ravel(), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+    require_rank(condition, "the condition", 1, 1)
+    return xp.take(x, xp.flatnonzero(condition[: x.shape[axis]]), axis)
+
+
+@op("NonZero")
+def non_zero(xp: Namespace, x: Array) -> Array:
+    # For a scalar, too, there is a row for each axis: none.
+    return xp.stack(xp.nonzero(xp.atleast_1d(x)))[: x.ndim].astype(np.int64, copy=False)
+
+
+@op("OneHot", host=["depth"])
+def one_hot(
+    xp: Namespace, indices: Array, depth: HostArray, values: Array, *, axis: int = -1
+) -> Array:
+    axis = normalize_axis(axis, indices.ndim + 1)
+    require_scalar(depth, "depth")
+    require_shape(CHECK, values.shape, (2,), "values")
+    classes = depth.astype(np.int64).item()
+    require_at_least(CHECK, classes, 0, "depth")
+    hot = xp.expand_dims(indices.astype(np.int64), axis)
+    position = xp.arange(classes).reshape(classes, *[1] * (indices.ndim - axis))
+    return xp.where(xp.where(hot < 0, hot + classes, hot) == position, values[1:], values[:1])
+
+
+@op("ReverseSequence")
+def reverse_sequence(
+    xp: Namespace, x: Array, sequence_lens: Array, *, batch_axis: int = 1, time_axis: int = 0
+) -> Array:
+    if {batch_axis, time_axis} != {0, 1}:
+        raise ValueError(f"batch_axis {batch_axis} and time_axis {time_axis} must be 0 and 1")
+    require_rank(x, "the input", 2)
+    by_batch = xp.moveaxis(x, batch_axis, 0)
+    batch, length = by_batch.shape[:2]
+    require_shape(CHECK, sequence_lens.shape, (batch,), "sequence_lens")
+    if batch:
+        require_at_least(CHECK, int(xp.to_host(sequence_lens.min())), 0, "a sequence length")
+        require_at_most(CHECK, int(xp.to_host(sequence_lens.max())), length, "a sequence length")
+    time, ends = xp.arange(length), sequence_lens[:, None]
+    source = xp.where(time < ends, ends - 1 - time, time)
+    return xp.moveaxis(by_batch[xp.arange(batch)[:, None], source], 0, batch_axis)
