@@ -8,7 +8,7 @@ from onnx import TensorProto, TypeProto, checker, helper, numpy_helper, shape_in
 from engine.graph.ir import Value
 from engine.graph.loading.call import Call
 from engine.graph.loading.schemas import Schema
-from engine.graph.loading.types import Types, type_code, type_name, without_shapes
+from engine.graph.loading.types import Types, declared_shape, type_code, type_name, without_shapes
 
 _LARGEST_STEERING_CONSTANT = 64
 """Shapes, axes, pads and the like have at most this many elements; weights need no copying."""
@@ -50,12 +50,22 @@ def infer_outputs(call: Call, types: Types) -> list[TypeProto]:
     inferred = attempt(input_types, constants) or attempt(
         {name: without_shapes(proto) for name, proto in input_types.items()}, {}
     )
+    if call.definition.is_standard("Reshape") and "output0" in inferred:
+        _add_rank(inferred["output0"], inputs.get("input1"))
     return [
         inferred[name]
         if name in inferred and type_name(inferred[name])
         else _type_by_constraint(schema, index, call.inputs)
         for index, name in enumerate(node.output)
     ]
+
+
+def _add_rank(reshaped: TypeProto, sizes: Value | None) -> None:
+    """Before Reshape-14, onnx does not see that the number of sizes is the rank."""
+    match sizes and sizes.shape:
+        case (int(rank),) if rank <= _LARGEST_STEERING_CONSTANT and not declared_shape(reshaped):
+            element_type = reshaped.tensor_type.elem_type
+            reshaped.CopyFrom(helper.make_tensor_type_proto(element_type, [None] * rank))
 
 
 def _type_by_constraint(schema: Schema, index: int, inputs: Sequence[Value | None]) -> TypeProto:
