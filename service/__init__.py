@@ -1,0 +1,20 @@
+"""The HTTP service: stores ONNX models and answers requests with the engine."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from service.app import App
+    from service.settings import Settings
+
+__all__ = ["create_app"]
+
+
+def create_app(settings: Settings | None = None) -> App:
+    """Open the store and return the ASGI app. Settings default to the INFERD_ variables."""
+    # Imported late so that `inferd --help` does not wait for FastAPI and the engine.
+    from service.app import App
+    from service.settings import Settings
+
+    return App(settings or Settings())

@@ -1,0 +1,103 @@
+"""The records of a model's log, as format 1 writes them.
+
+Users' data depends on these classes. A new field needs a default; readers ignore fields that they
+do not know. Anything that an older reader must not miss needs a new format number.
+"""
+
+import hashlib
+import json
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter
+
+# Names that the store makes up itself, and the only part of a record that reaches a path.
+Token = Annotated[str, Field(pattern=r"^[0-9a-f]+$")]
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Blob(_Frozen):
+    """One file in an upload's folder."""
+
+    key: Token
+    size: int
+    sha256: str
+
+
+class Content(_Frozen):
+    """Everything that was uploaded for one version."""
+
+    upload: Token
+    model: Blob
+    files: dict[str, Blob]
+    options: dict[str, JsonValue]
+
+    @property
+    def size(self) -> int:
+        return self.model.size + sum(blob.size for blob in self.files.values())
+
+    def digest(self) -> str:
+        files = {name: blob.sha256 for name, blob in self.files.items()}
+        return digest_of(self.model.sha256, files, self.options)
+
+
+def digest_of(model: str, files: dict[str, str], options: dict[str, JsonValue]) -> str:
+    """From the files' hashes. Equal for equal uploads, whatever the order of their parts."""
+    manifest = {"model": model, "files": files, "options": options}
+    canonical = json.dumps(manifest, sort_keys=True, separators=(",", ":"))
+    return f"sha256:{hashlib.sha256(canonical.encode()).hexdigest()}"
+
+
+class Port(_Frozen):
+    """One input or output of a model."""
+
+    name: str
+    dtype: str
+    shape: list[int | str | None] | None
+    kind: Literal["tensor", "sequence", "map"] = "tensor"
+    optional: bool = False
+    classes: list[int | str] | None = None
+
+
+class Signature(_Frozen):
+    """Kept in the log so that a model can be described without loading it."""
+
+    inputs: list[Port]
+    outputs: list[Port]
+
+
+class _Record(_Frozen):
+    id: str
+    time: datetime = Field(default_factory=lambda: datetime.now(UTC))
+
+
+class Version(_Record):
+    type: Literal["version"] = "version"
+    version: int
+    promoted: bool
+    digest: str
+    content: Content
+    signature: Signature
+
+
+class Promotion(_Record):
+    type: Literal["promotion"] = "promotion"
+    version: int
+
+
+class Alias(_Record):
+    type: Literal["alias"] = "alias"
+    name: str
+    version: int | None  # None removes the alias
+
+
+class Deletion(_Record):
+    type: Literal["deletion"] = "deletion"
+    version: int | None  # None deletes every version and alias
+
+
+Record = Version | Promotion | Alias | Deletion
+RECORD: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="type")])
