@@ -1,0 +1,49 @@
+"""What a wire format has to provide."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from engine import ValueSpec
+
+JSON_TYPE = "application/json"
+NPY_TYPE = "application/x-npy"
+NPZ_TYPE = "application/x-npz"
+SAFETENSORS_TYPE = "application/x-safetensors"
+
+
+class Decoded(NamedTuple):
+    feeds: dict[str, Any]
+    outputs: list[str] | None = None  # where the body itself chooses them
+
+
+class Reply(NamedTuple):
+    model: str
+    version: int
+    outputs: list[tuple[ValueSpec, Any]]
+
+
+@dataclass(frozen=True)
+class Format:
+    media_type: str
+    # Takes the body, the model's inputs, and the most bytes that the body may expand to.
+    decode: Callable[[bytes, Sequence[ValueSpec], int], Decoded]
+    encode: Callable[[Reply], bytes]
+    holds: Callable[[ValueSpec], bool]
+    holds_several: bool = True
+
+    def obstacle(self, outputs: Sequence[ValueSpec]) -> str | None:
+        """Why this format cannot carry these outputs, if it cannot."""
+        if len(outputs) > 1 and not self.holds_several:
+            return (
+                f"{self.media_type} holds one tensor, not {len(outputs)}: choose one with ?outputs="
+            )
+        for spec in outputs:
+            if not self.holds(spec):
+                kind = f"{'optional ' * spec.optional}{spec.dtype_name} {spec.kind}"
+                return f"{self.media_type} cannot hold the {kind} {spec.name!r}"
+        return None
+
+
+def is_plain_tensor(spec: ValueSpec) -> bool:
+    return spec.kind == "tensor" and not spec.optional
