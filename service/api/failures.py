@@ -1,0 +1,61 @@
+"""Every failure, whoever raised it, as a reply in the one error format."""
+
+import logging
+
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from engine import InputError, ModelError, UnsupportedModelError
+from service.errors import ServiceError, describe_invalid, quote
+from service.store import is_disk_full
+
+logger = logging.getLogger("inferd")
+
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+
+
+class Failure(BaseModel):
+    error: str = Field(description="What was expected, and what came.")
+    code: str = Field(examples=["bad_input"])
+
+
+async def failure_response(request: Request, error: Exception) -> Response:
+    status, code, message = _classify(request, error)
+    if status == 500:
+        logger.error("%s %r failed", request.method, request.scope["path"], exc_info=error)
+    # A message may quote a model or a request, whose text need not be valid Unicode.
+    failure = Failure(error=message.encode(errors="backslashreplace").decode(), code=code)
+    headers = error.headers if isinstance(error, HTTPException) else _HEADERS.get(status)
+    return Response(failure.model_dump_json(), status, headers, "application/json")
+
+
+def _classify(request: Request, error: Exception) -> tuple[int, str, str]:
+    path = quote(request.scope["path"])
+    match error:
+        case ServiceError():
+            return error.status, error.code, str(error)
+        case InputError():
+            return 422, "bad_input", str(error)
+        case UnsupportedModelError():
+            return 422, "unsupported_model", str(error)
+        case ModelError():
+            return 422, "bad_model", str(error)
+        case RequestValidationError() if error.errors()[0]["type"] == "json_invalid":
+            return 400, "unreadable", "the body is not JSON"
+        case RequestValidationError():
+            return 422, "bad_request", describe_invalid(error.errors())
+        case HTTPException(status_code=404):
+            return 404, "not_found", f"there is nothing at {path}; /docs lists the routes"
+        case HTTPException(status_code=405):
+            return 405, "method_not_allowed", f"{path} does not take {request.method}"
+        case HTTPException():
+            return error.status_code, "unreadable", error.detail
+        case ClientDisconnect():
+            return 400, "unreadable", "the connection closed before the body ended"
+        case OSError() if is_disk_full(error):
+            return 507, "disk_full", "the store's disk is full; delete a model or free some space"
+        case _:
+            return 500, "internal", "inferd failed on this request; the server's log has the cause"

@@ -1,0 +1,75 @@
+"""The settings of a server. Each field is a flag of `inferd serve` and an INFERD_ variable."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Annotated, Self
+
+from platformdirs import user_data_path
+from pydantic import BeforeValidator, ByteSize, Field, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+
+def _split_commas(value: object) -> object:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+# A flag that can be repeated, or a variable with commas between the values.
+Several = Annotated[list[str], NoDecode, BeforeValidator(_split_commas)]
+
+
+class Settings(BaseSettings):
+    """A field's title stands for its value in `--help`."""
+
+    model_config = SettingsConfigDict(env_prefix="INFERD_", env_ignore_empty=True)
+
+    models: Several = Field(
+        default=[], description="an .onnx file or a folder of them, to register"
+    )
+    demo: bool = Field(default=False, description="register a small trained model as 'demo'")
+    host: str = Field(default="127.0.0.1", title="ADDRESS", description="where to listen")
+    port: int = Field(default=8000, ge=0, le=65535, title="N", description="0 takes a free one")
+    store: Path = Field(
+        default=user_data_path("inferd"), title="DIR", description="where models are kept"
+    )
+    device: str = Field(default="auto", title="auto|cpu|cuda[:N]", description="where models run")
+    threads: int | None = Field(
+        default=None, ge=1, title="N", description="threads for a run (default: every usable core)"
+    )
+    cache_size: ByteSize = Field(
+        default=ByteSize(4 << 30), title="SIZE", description="budget for the models held in memory"
+    )
+    max_upload_size: ByteSize = Field(
+        default=ByteSize(16 << 30), title="SIZE", description="limit on a model with its side files"
+    )
+    max_request_size: ByteSize = Field(
+        default=ByteSize(512 << 20),
+        title="SIZE",
+        description="limit on the body of an inference request",
+    )
+    api_key: Several = Field(
+        default=[], repr=False, title="KEY", description="a key that may do everything"
+    )
+    api_key_file: Several = Field(
+        default=[], title="FILE", description="a file of API keys, one a line"
+    )
+    infer_key: Several = Field(
+        default=[], repr=False, title="KEY", description="a key that may only list and run models"
+    )
+    infer_key_file: Several = Field(
+        default=[], title="FILE", description="a file of infer keys, one a line"
+    )
+    no_auth: bool = Field(default=False, description="let in anyone who can reach the port")
+    read_only: bool = Field(default=False, description="refuse every request that changes a model")
+
+    @classmethod
+    def from_arguments(cls, arguments: Namespace) -> Self:
+        """Flags win over variables, and variables over defaults."""
+        given = {name: value for name, value in vars(arguments).items() if value not in (None, [])}
+        return cls(**{name: given[name] for name in given.keys() & cls.model_fields.keys()})
+
+    @field_validator("store", mode="before")
+    @classmethod
+    def _folder(cls, value: str | Path) -> Path:
+        if "://" in str(value):
+            raise ValueError("the store must be a folder, not a URL")
+        return Path(value).expanduser().absolute()
