@@ -1,12 +1,15 @@
 """Checking a node's arity, attributes and input types against its operator's schema."""
 
-from onnx import AttributeProto
+from onnx import AttributeProto, TensorProto
 
 from engine.graph.loading.call import Call
 from engine.graph.loading.schemas import Schema
 from engine.graph.loading.types import Types
 
 _UNBOUNDED = 2**31 - 1
+
+# The attributes whose value is an element type.
+_ELEMENT_TYPES = frozenset({"dtype", "output_datatype", "output_dtype", "stash_type", "to"})
 
 
 def check_arity(call: Call, schema: Schema) -> None:
@@ -34,6 +37,8 @@ def check_attributes(call: Call, schema: Schema) -> None:
         if kinds[0] != kinds[1]:
             expected, given = map(AttributeProto.AttributeType.Name, kinds)
             raise call.error(f"attribute '{name}' must be of type {expected}, not {given}")
+        if name in _ELEMENT_TYPES and attribute.i not in TensorProto.DataType.values():
+            raise call.error(f"attribute '{name}' is {attribute.i}, which is no element type")
     for name in schema.required_attributes:
         if name not in call.attributes:
             raise call.error(f"attribute '{name}' is required")

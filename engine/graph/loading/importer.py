@@ -90,6 +90,11 @@ class Importer:
                 return self._inline(call, body, schema.defaults, replace(scope, label=call.label))
         except ValueError as error:
             raise call.error(error) from error
+        except TypeError as error:
+            if schema:
+                raise
+            # No schema has vouched for the attributes, so the model is the likely cause.
+            raise call.error(f"an input or attribute has the wrong type: {error}") from error
         raise UnsupportedModelError(f"{call.label} needs {call.definition}, which is unsupported")
 
     def _emit(self, call: Call, operator: Operator, scope: Scope) -> list[Value]:

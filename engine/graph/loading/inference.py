@@ -52,12 +52,23 @@ def infer_outputs(call: Call, types: Types) -> list[TypeProto]:
     )
     if call.definition.is_standard("Reshape") and "output0" in inferred:
         _add_rank(inferred["output0"], inputs.get("input1"))
+    if _misjudges_spatial_sizes(call):
+        for proto in inferred.values():
+            for size in proto.tensor_type.shape.dim[2:]:
+                size.Clear()
     return [
         inferred[name]
         if name in inferred and type_name(inferred[name])
         else _type_by_constraint(schema, index, call.inputs)
         for index, name in enumerate(node.output)
     ]
+
+
+def _misjudges_spatial_sizes(call: Call) -> bool:
+    """onnx counts pooling windows that begin past the input, and adds output_padding to SAME."""
+    attributes = call.attributes
+    rounds_up = "ceil_mode" in attributes and attributes["ceil_mode"].i != 0
+    return rounds_up or {"auto_pad", "output_padding"} <= attributes.keys()
 
 
 def _add_rank(reshaped: TypeProto, sizes: Value | None) -> None:

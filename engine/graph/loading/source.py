@@ -3,7 +3,7 @@
 import mmap
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -75,16 +75,17 @@ def parse(data: Bytes) -> ModelProto:
     return model
 
 
-def other_format(data: Bytes) -> str | None:
-    """What a file is, if it is something that people mistake for a model or its data."""
-    start = bytes(data[:256])
-    matches = (what for magic, what in _OTHER_FORMATS.items() if re.match(magic, start, re.DOTALL))
-    return next(matches, None)
+def require_text(names: Iterable[str | bytes]) -> None:
+    """protobuf gives bytes for a string field that is not UTF-8."""
+    for name in names:
+        if isinstance(name, bytes):
+            raise ModelError(f"the ONNX file is corrupt: the name {name[:80]!r} is not UTF-8")
 
 
 def _diagnose(data: Bytes) -> str:
-    if what := other_format(data):
-        return f"the file is not an ONNX model: it is {what}"
+    for magic, what in _OTHER_FORMATS.items():
+        if re.match(magic, data[:256], re.DOTALL):
+            return f"the file is not an ONNX model: it is {what}"
     if data[0] == 0x08:  # The tag of ir_version, which writers put first.
         return f"the ONNX file is truncated or corrupt: its {len(data):,} bytes are no whole model"
     return f"the file is not an ONNX model: it begins with {bytes(data[:16])!r}"

@@ -1,6 +1,7 @@
 """One pass over a whole model before any of it is imported, so that a refusal can name it all."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from typing import TypeAlias
 
 import onnx
@@ -8,6 +9,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 
 from engine.errors import ModelError, UnsupportedModelError
 from engine.graph.loading.schemas import NEWEST_OPSETS, Definition, Opsets, define, read_opsets
+from engine.graph.loading.source import require_text
 
 MAX_NODES = 1_000_000
 """The most nodes that a model may have once its own functions are expanded."""
@@ -42,11 +44,13 @@ class Survey:
 
     def _visit_graph(self, graph: GraphProto, opsets: Opsets) -> int:
         """Each visit returns the number of nodes that the thing expands to."""
+        require_text(info.name for info in chain(graph.input, graph.output))
         self.tensors += graph.initializer
         self.tensors += _parts(graph.sparse_initializer)
         return sum(self._visit_node(node, opsets) for node in graph.node)
 
     def _visit_node(self, node: NodeProto, opsets: Opsets) -> int:
+        require_text([node.domain, node.op_type])
         size = 1 + self._visit_attributes(node.attribute, opsets)
         definition = define(node.domain, node.op_type, opsets)
         if function := local_function(self.functions, node, definition):
@@ -66,6 +70,7 @@ class Survey:
     def _visit_attributes(self, attributes: Iterable[AttributeProto], opsets: Opsets) -> int:
         size = 0
         for attribute in attributes:
+            require_text([attribute.name])
             match attribute.type:
                 case AttributeProto.GRAPH:
                     size += self._visit_graph(attribute.g, opsets)

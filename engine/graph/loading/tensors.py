@@ -8,7 +8,7 @@ import numpy as np
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from engine.errors import ModelError
-from engine.graph.loading.source import Files, map_file
+from engine.graph.loading.source import Files, map_file, require_text
 from engine.graph.loading.types import numpy_dtype
 from engine.ops.namespace import HostArray
 
@@ -109,6 +109,7 @@ def _is_external(tensor: TensorProto) -> bool:
 
 
 def _external_fields(tensor: TensorProto) -> dict[str, str]:
+    require_text(entry.value for entry in tensor.external_data)
     return {entry.key: entry.value for entry in tensor.external_data}
 
 

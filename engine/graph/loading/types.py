@@ -10,6 +10,7 @@ from onnx import TensorProto, TensorShapeProto, TypeProto, helper
 from engine.dims import new_symbol
 from engine.errors import ModelError
 from engine.graph.ir import Value
+from engine.graph.loading.source import require_text
 
 _UNNAMED_SIZES = frozenset({"", "?", "*", "-1", "None", "none", "null", "unk", "unknown"})
 _DTYPES = {code: helper.tensor_dtype_to_np_dtype(code) for code in helper.get_all_tensor_dtypes()}
@@ -63,6 +64,7 @@ def declared_shape(proto: TypeProto) -> tuple[int | str | None, ...] | None:
 def _declared_size(dim: TensorShapeProto.Dimension) -> int | str | None:
     if dim.HasField("dim_value"):
         return dim.dim_value if dim.dim_value >= 0 else None
+    require_text([dim.dim_param])
     return None if dim.dim_param in _UNNAMED_SIZES else dim.dim_param
 
 

@@ -67,24 +67,47 @@ def group_query_attention(
     position_ids: Value | None,
     attention_bias: Value | None,
     head_sink: Value | None,
+    k_scale: Value | None,
+    v_scale: Value | None,
+    q_norm_weight: Value | None,
+    k_norm_weight: Value | None,
+    query_seqlens: Value | None,
     *,
     causal: int = 1,
     do_rotary: int = 0,
+    k_norm_epsilon: float | None = None,
+    k_quant_type: str = "NONE",
+    kv_cache_bit_width: int = 0,
     kv_num_heads: int,
     local_window_size: int = -1,
     num_heads: int,
+    q_norm_epsilon: float | None = None,
+    qk_norm_epsilon: float = 1e-6,
+    qk_output: int = 0,
     rotary_interleaved: int = 0,
     scale: float = 0.0,
+    sliding_window_cache: int = 0,
     smooth_softmax: int = 0,
     softcap: float = 0.0,
+    v_quant_type: str = "NONE",
 ) -> Any:
     """Each sequence has its own length, so new tokens go to a different place in each cache."""
+    refuse(
+        k_quant_type=k_quant_type != "NONE",
+        v_quant_type=v_quant_type != "NONE",
+        qk_output=qk_output,
+        query_seqlens=query_seqlens,
+        sliding_window_cache=sliding_window_cache,
+    )
     heads = [num_heads, kv_num_heads, kv_num_heads]
     length = size(g, query, 1)
     if key is None or value is None:
         query, key, value = g.Split(split_heads(g, query, sum(heads)), heads, axis=1, outputs=3)
     else:
         query, key, value = map(split_heads, [g] * 3, (query, key, value), heads)
+    if q_norm_weight and k_norm_weight:
+        query = g.RMSNormalization(query, q_norm_weight, epsilon=q_norm_epsilon or qk_norm_epsilon)
+        key = g.RMSNormalization(key, k_norm_weight, epsilon=k_norm_epsilon or qk_norm_epsilon)
 
     total = g.Reshape(g.Cast(total_sequence_length, to=np.int64), [1])
     ends = g.Add(g.Reshape(g.Cast(seqlens_k, to=np.int64), [-1]), 1)

@@ -86,6 +86,35 @@ def fused_conv(
     return getattr(g, activation)(y, **dict(zip(names, activation_params, strict=False)))
 
 
+@lowering("NhwcConv", domain=MICROSOFT)
+def nhwc_conv(
+    g: Builder,
+    x: Value,
+    weights: Value,
+    bias: Value | None,
+    *,
+    auto_pad: str | None = None,
+    dilations: Sequence[int] | None = None,
+    group: int | None = None,
+    kernel_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Any:
+    """Both the image and the weights have their channels last."""
+    x, weights = (g.Transpose(tensor, perm=[0, 3, 1, 2]) for tensor in (x, weights))
+    y = g.Conv(
+        x,
+        weights,
+        bias,
+        auto_pad=auto_pad,
+        dilations=dilations,
+        group=group,
+        pads=pads,
+        strides=strides,
+    )
+    return g.Transpose(y, perm=[0, 2, 3, 1])
+
+
 @lowering("FusedGemm", domain=MICROSOFT)
 def fused_gemm(
     g: Builder,

@@ -6,7 +6,7 @@ import numpy as np
 
 from engine.graph.builder import Builder
 from engine.graph.ir import Value
-from engine.ops.contrib.spelling import MICROSOFT, add, count_to, rank_of, size
+from engine.ops.contrib.spelling import MICROSOFT, add, count_to, rank_of, refuse, size
 from engine.ops.table import lowering
 
 
@@ -103,6 +103,29 @@ def group_norm(
     if activation:
         y = g.Mul(y, g.Sigmoid(y))
     return g.Transpose(y, perm=[0, 2, 3, 1]) if channels_last else y
+
+
+@lowering("SkipGroupNorm", domain=MICROSOFT)
+def skip_group_norm(
+    g: Builder,
+    x: Value,
+    gamma: Value,
+    beta: Value,
+    skip: Value,
+    bias: Value | None,
+    *,
+    activation: int,
+    channels_last: int = 1,
+    epsilon: float = 1e-5,
+    groups: int,
+) -> Any:
+    refuse(channels_first=not channels_last)
+    if rank_of(skip, "skip") == 2:
+        skip = g.Unsqueeze(skip, [1, 2])
+    total = add(g, x, bias, skip)
+    return group_norm(
+        g, total, gamma, beta, activation=activation, epsilon=epsilon, groups=groups
+    ), total
 
 
 def _inverse_rms(g: Builder, x: Value, axes: list[int], epsilon: float) -> Any:

@@ -34,7 +34,7 @@ def rank_of(x: Value, name: str) -> int:
 def refuse(**features: object) -> None:
     """Refuse a node that uses any of these inputs or attributes."""
     if used := [name for name, value in features.items() if value]:
-        raise ValueError(f"{' and '.join(used)} cannot be used: the engine does not support it")
+        raise ValueError(f"the engine does not support {' or '.join(used)}")
 
 
 def split_heads(g: Builder, x: Value, heads: int) -> Any:

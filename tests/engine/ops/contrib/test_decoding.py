@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tests.engine.models import assert_same
-from tests.engine.ops.contrib.microsoft import both, check, noise
+from tests.engine.ops.contrib.microsoft import both, check, noise, ours
 
 HEADS, KV_HEADS, SIZE = 4, 2, 32
 
@@ -97,3 +97,16 @@ def test_bias_and_sinks(step):
 def test_given_positions():
     inputs = step_inputs("token") | tables(SIZE) | {"position_ids": np.int64([[9], [2]])}
     check_step(inputs, do_rotary=1)
+
+
+def test_heads_are_normalised_before_they_turn():
+    """onnxruntime does this only on a GPU, so its inputs are normalised here."""
+    inputs, weights = step_inputs("prompt") | tables(SIZE), noise(2, SIZE)
+    attributes = {"num_heads": HEADS, "kv_num_heads": KV_HEADS, "do_rotary": 1, "outputs": 3}
+    fused = inputs | {"k_scale": None, "v_scale": None, "q_norm": weights[0], "k_norm": weights[1]}
+    for name, weight in zip(["query", "key"], weights, strict=True):
+        heads = inputs[name].reshape(-1, SIZE)
+        normalised = heads / np.sqrt((heads**2).mean(-1, keepdims=True) + 0.25) * weight
+        inputs[name] = normalised.reshape(inputs[name].shape)
+    _, expected = both("GroupQueryAttention", inputs, **attributes)
+    assert_same(ours("GroupQueryAttention", fused, qk_norm_epsilon=0.25, **attributes), expected)

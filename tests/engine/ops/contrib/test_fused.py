@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.special import erf
 
-from tests.engine.models import assert_same, model, run, run_onnxruntime
+from tests.engine.models import assert_same, model, node_model, run, run_onnxruntime
 from tests.engine.ops.contrib.microsoft import check, noise, ours
 
 X = noise(2, 3, 8)
@@ -86,3 +86,10 @@ def test_gemm_fast_gelu():
     y = X @ noise(8, 4) + noise(4)
     expected = y * (1 + np.tanh(0.7978846 * (y + 0.044715 * y**3))) / 2
     assert_same(ours("GemmFastGelu", {"x": X, "w": noise(8, 4), "bias": noise(4)}), [expected])
+
+
+def test_nhwc_conv():
+    x, w, window = noise(1, 4, 5, 6), noise(3, 4, 2, 3), {"pads": [1, 0, 0, 1], "strides": [2, 1]}
+    [y] = run_onnxruntime(*node_model("Conv", {"x": x, "w": w}, **window))
+    inputs = {"x": np.moveaxis(x, 1, -1), "w": np.moveaxis(w, 1, -1)}
+    assert_same(ours("NhwcConv", inputs, **window), [np.moveaxis(y, 1, -1)])

@@ -55,3 +55,12 @@ def test_group_norm():
     ) * GAMMA + BETA
     actual = ours("GroupNorm", {"x": x, "gamma": GAMMA, "beta": BETA}, activation=1, groups=2)
     assert_same(actual, [y * expit(y)])
+
+
+@pytest.mark.parametrize("skip_shape", [(2, 8), (2, 1, 1, 8)])
+def test_skip_group_norm(skip_shape):
+    x, skip, options = noise(2, 3, 5, 8), noise(*skip_shape), {"activation": 0, "groups": 4}
+    total = x + BIAS + skip.reshape(2, 1, 1, 8)
+    [y] = ours("GroupNorm", {"x": total, "gamma": GAMMA, "beta": BETA}, **options)
+    inputs = {"x": x, "gamma": GAMMA, "beta": BETA, "skip": skip, "bias": BIAS}
+    assert_same(ours("SkipGroupNorm", inputs, outputs=2, **options), [y, total])
