@@ -1,7 +1,9 @@
-"""Attributes that name one of a few options."""
+"""Values that must be one of a few options."""
 
 from collections.abc import Collection, Mapping
 from typing import TypeVar
+
+from engine.ops.namespace import Array
 
 Key = TypeVar("Key")
 Option = TypeVar("Option")
@@ -15,3 +17,9 @@ def check_choice(attribute: str, value: Key, allowed: Collection[Key]) -> None:
 def choose(attribute: str, value: Key, options: Mapping[Key, Option]) -> Option:
     check_choice(attribute, value, options)
     return options[value]
+
+
+def check_range(what: str, indices: Array, stop: int) -> None:
+    """For indices that do not count from the back."""
+    if (wrong := indices[(indices < 0) | (indices >= stop)]).size:
+        raise ValueError(f"{what} {wrong[0]} is outside [0, {stop - 1}]")

@@ -1,0 +1,3 @@
+"""The `org.openvinotoolkit` operators, found in models converted from Caffe and MXNet."""
+
+OPENVINO = "org.openvinotoolkit"

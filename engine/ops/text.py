@@ -1,0 +1,111 @@
+"""Operators on text, which is held on the host in object arrays of str."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import re2
+
+from engine.ops.choices import choose
+from engine.ops.namespace import HostArray, Namespace
+from engine.ops.table import op
+
+TEXT_START, TEXT_END = "\x02", "\x03"
+
+
+@op("StringConcat", host=["x", "y"])
+def string_concat(xp: Namespace, x: HostArray, y: HostArray) -> HostArray:
+    return np.asarray(np.add(x, y), object)
+
+
+@op("StringNormalizer", host=["x"])
+def string_normalizer(
+    xp: Namespace,
+    x: HostArray,
+    *,
+    case_change_action: str = "NONE",
+    is_case_sensitive: int = 0,
+    locale: str = "",
+    stopwords: Sequence[str] = (),
+) -> HostArray:
+    """Case follows Unicode's default rules in every locale, so that all hosts agree."""
+    if x.ndim == 0 or x.shape[:-1] not in ((), (1,)):
+        raise ValueError(f"the input has shape {x.shape}, not [C] or [1, C]")
+    changes = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
+    change = choose("case_change_action", case_change_action, changes)
+    fold = changes["NONE" if is_case_sensitive or not stopwords else "LOWER"]
+    dropped = set(map(fold, stopwords))
+    kept = [change(text) for text in x.flat if fold(text) not in dropped]
+    if x.size and not kept:
+        kept = [""]
+    return np.array(kept, object).reshape(*x.shape[:-1], len(kept))
+
+
+@op("StringSplit", host=["x"])
+def string_split(
+    xp: Namespace, x: HostArray, *, delimiter: str = "", maxsplit: int = -1
+) -> tuple[HostArray, HostArray]:
+    rows = [text.split(delimiter or None, maxsplit) for text in x.flat]
+    counts = np.array([len(row) for row in rows], np.int64)
+    return _padded(rows, "", x.shape), xp.asarray(counts.reshape(x.shape))
+
+
+@op("RegexFullMatch", host=["x"])
+def regex_full_match(xp: Namespace, x: HostArray, *, pattern: str) -> HostArray:
+    regex = _compile(pattern)
+    matches = np.array([regex.fullmatch(text) is not None for text in x.flat], bool)
+    return xp.asarray(matches.reshape(x.shape))
+
+
+@op("Tokenizer", domain="com.microsoft", host=["x"])
+def tokenizer(
+    xp: Namespace,
+    x: HostArray,
+    *,
+    mark: int,
+    mincharnum: int,
+    pad_value: str,
+    separators: Sequence[str] = (),
+    tokenexp: str | None = None,
+) -> HostArray:
+    if tokenexp == "." or tuple(separators) == ("",):
+        rows = [list(text) for text in x.flat]
+    elif separators:
+        rows = [[text] for text in x.flat]
+        for regex in (_compile(separator, longest=True) for separator in separators):
+            rows = [[piece for text in row for piece in _between(regex, text)] for row in rows]
+    elif tokenexp:
+        regex = _compile(tokenexp, longest=True)
+        rows = [[match.group() for match in regex.finditer(text)] for text in x.flat]
+    else:
+        raise ValueError("one of separators and tokenexp must be given")
+    rows = [[token for token in row if len(token) >= max(mincharnum, 1)] for row in rows]
+    if mark and any(rows):
+        rows = [[TEXT_START, *row, TEXT_END] for row in rows]
+    return _padded(rows, pad_value, x.shape)
+
+
+def _compile(pattern: str, *, longest: bool = False) -> Any:
+    """RE2 never backtracks, and keeps the patterns that it last compiled."""
+    options = re2.Options()
+    options.longest_match = longest
+    options.log_errors = False
+    try:
+        return re2.compile(pattern, options)
+    except re2.error as error:
+        raise ValueError(f"{pattern!r} is not an RE2 pattern: {error}") from error
+
+
+def _between(regex: Any, text: str) -> list[str]:
+    """Like `regex.split`, which would also return what groups capture."""
+    edges = [0, *(edge for match in regex.finditer(text) for edge in match.span()), len(text)]
+    return [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+
+
+def _padded(rows: list[list[str]], filler: str, shape: tuple[int, ...]) -> HostArray:
+    width = max(map(len, rows), default=0)
+    table = np.empty((len(rows), width), object)
+    table.fill(filler)
+    for slots, row in zip(table, rows, strict=True):
+        slots[: len(row)] = row
+    return table.reshape(*shape, width)
