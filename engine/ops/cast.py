@@ -9,7 +9,7 @@ import numpy as np
 
 from engine.ops.choices import check_choice
 from engine.ops.namespace import Array, HostArray, Namespace
-from engine.ops.precision import DType, dtype_of, is_float, is_narrow_float, widen
+from engine.ops.precision import DType, dtype_of, is_float, is_narrow_float, limits, widen
 from engine.ops.table import lowering, op
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def cast(xp: Namespace, x: Array, *, to: int, saturate: int = 1, round_mode: str
     if dtype == ml_dtypes.float8_e8m0fnu:
         return _to_power_of_two(xp, x, saturate, round_mode)
     if saturate and dtype.itemsize == 1 and is_float(dtype):
-        largest = float(ml_dtypes.finfo(dtype).max)
+        largest = float(limits(dtype).max)
         x = xp.clip(x.astype(np.float64), -largest, largest)
     return x.astype(dtype, copy=False)
 
@@ -101,6 +101,4 @@ def bit_cast(xp: Namespace, x: Array, *, to: int) -> Array:
 
 
 def _bits(dtype: DType) -> int:
-    if dtype.kind != "V":
-        return 8 * dtype.itemsize
-    return int((ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo)(dtype).bits)
+    return int(limits(dtype).bits) if dtype.kind == "V" else 8 * dtype.itemsize

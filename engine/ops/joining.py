@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from engine.dims import Dim, Shape, is_nonnegative, minimum
+from engine.dims import Dim, Shape, maximum, minimum
 from engine.ops.axes import normalize_axes, normalize_axis
 from engine.ops.choices import check_choice
 from engine.ops.claims import (
@@ -75,7 +75,7 @@ def pad(
     if value is not None and value.size:
         require_scalar(value, "the constant value")
         fill = value.item()
-    return pad_with(xp, kept, widths, fill)
+    return pad_with(xp, kept, widths, fill) if kept.size else xp.full(shape, fill, data.dtype)
 
 
 def pad_with(xp: Namespace, x: Array, widths: Sequence[tuple[Any, Any]], fill: Any) -> Array:
@@ -98,17 +98,18 @@ def pad_shape(
     *,
     mode: str = "constant",
 ) -> Shape:
-    """Also claims that a reflected or wrapped border passes over the data at most once."""
+    """Also claims that cropping stays within the data, and that no border repeats it twice."""
     if value is not None:
         for dim in value.shape:
             assume.equal(dim, 1)
         require_scalar(Operand(value.dtype, (1,) * value.ndim), "the constant value")
     widths = pad_widths(data.ndim, pads.dims(), None if axes is None else axes.ints())
     shape = _padded(assume, data.shape, widths, mode)
-    if mode in ("reflect", "wrap"):
-        for dim, (before, after) in zip(data.shape, widths, strict=True):
-            for width in _growing(before, after):
-                assume.at_least(_kept(dim, before, after) - (mode == "reflect"), width)
+    for dim, (before, after) in zip(data.shape, widths, strict=True):
+        kept = _kept(dim, before, after)
+        assume.at_least(kept, 0)
+        if mode in ("reflect", "wrap") and (before, after) != (0, 0):
+            assume.at_least(kept - (mode == "reflect"), maximum(before, after))
     return shape
 
 
@@ -125,15 +126,13 @@ def _padded(
 ) -> Shape:
     check_choice("mode", mode, ("constant", "reflect", "edge", "wrap"))
     for axis, (dim, (before, after)) in enumerate(zip(shape, widths, strict=True)):
-        least = 1 if mode != "constant" and _growing(before, after) else 0
-        what = f"the length of axis {axis} that remains to pad"
-        require_at_least(assume, _kept(dim, before, after), least, what)
+        require_at_least(assume, dim + before + after, 0, f"the padded length of axis {axis}")
+        if mode != "constant":
+            needed = minimum(maximum(before, after), 1)
+            what = f"the length of axis {axis} that is left to repeat"
+            require_at_least(assume, _kept(dim, before, after), needed, what)
     return tuple(dim + before + after for dim, (before, after) in zip(shape, widths, strict=True))
 
 
 def _kept(length: Dim, before: Dim, after: Dim) -> Dim:
     return length + minimum(before, 0) + minimum(after, 0)
-
-
-def _growing(*widths: Dim) -> list[Dim]:
-    return [width for width in widths if not is_nonnegative(-width)]

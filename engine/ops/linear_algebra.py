@@ -56,8 +56,7 @@ def gemm(
     transB: int = 0,  # noqa: N803
     broadcast: int = 1,
 ) -> Any:
-    has_fractions = not (float(alpha).is_integer() and float(beta).is_integer())
-    convert = spelling.as_real if has_fractions else spelling.widened
+    convert = spelling.widened if {alpha, beta} <= {0, 1} else spelling.as_real
 
     def scaled(term: Value, factor: float) -> Any:
         return term if factor == 1 else g.Mul(term, factor)

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from engine.dims import Shape
-from engine.ops.claims import CHECK, require_at_least, require_equal, require_rank, require_shape
+from engine.dims import Shape, product
+from engine.ops.claims import CHECK, require_equal, require_rank, require_shape
 from engine.ops.gather import check_indices
-from engine.ops.joining import pad_with
 from engine.ops.namespace import Array, HostArray, Namespace
 from engine.ops.patches import spaced, surround, unfold
 from engine.ops.precision import value_range, widen, widened
+from engine.ops.reshaping import as_shape
 from engine.ops.shapes import Assumptions, Operand
 from engine.ops.table import op, shape_of
 from engine.ops.windows import Ints, TransposedWindow, Window
@@ -147,16 +147,14 @@ def max_unpool(
 ) -> Array:
     require_rank(x, "the input", 3)
     require_shape(CHECK, indices.shape, x.shape, "I")
-    window = TransposedWindow.of(x.shape[2:], kernel_shape, pads=pads, strides=strides)
-    window.require_output(CHECK)
-    y = xp.zeros((*x.shape[:2], *window.output), x.dtype)
-    check_indices(xp, indices, y.size, axis=0)
-    y.reshape(y.size)[indices] = x
     if output_shape is None:
-        return y
-    # The indices count cells of the inferred shape, which a given one only extends.
-    require_equal(CHECK, output_shape.size, y.ndim, "the length of output_shape")
-    sizes = list(zip(output_shape.ravel().tolist(), y.shape, strict=True))
-    for wanted, inferred in sizes:
-        require_at_least(CHECK, wanted, inferred, "a size in output_shape")
-    return pad_with(xp, y, [(0, wanted - inferred) for wanted, inferred in sizes], 0)
+        window = TransposedWindow.of(x.shape[2:], kernel_shape, pads=pads, strides=strides)
+        window.require_output(CHECK)
+        shape = (*x.shape[:2], *window.output)
+    else:
+        require_equal(CHECK, output_shape.size, x.ndim, "the length of output_shape")
+        shape = as_shape(CHECK, output_shape.ravel().tolist())
+    y = xp.zeros(product(shape), x.dtype)
+    check_indices(xp, indices, y.size, axis=0)
+    y[indices] = x
+    return y.reshape(shape)

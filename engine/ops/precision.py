@@ -30,14 +30,19 @@ def is_narrow_float(dtype: DType) -> bool:
     return dtype.itemsize < 4 and is_float(dtype)
 
 
+def limits(dtype: DType) -> Any:
+    """The `finfo` or `iinfo` of a numeric type, however small."""
+    describe: Any = ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo
+    return describe(dtype)
+
+
 def value_range(dtype: DType) -> tuple[Any, Any]:
     """The least and greatest values, which leave a maximum and a minimum unchanged."""
     if is_float(dtype):
         return -np.inf, np.inf
     if dtype.kind == "b":
         return False, True
-    limits = ml_dtypes.iinfo(dtype)
-    return limits.min, limits.max
+    return limits(dtype).min, limits(dtype).max
 
 
 def widen(x: Array) -> Array:

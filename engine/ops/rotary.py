@@ -32,7 +32,9 @@ def rotary_embedding(
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
 ) -> Array:
-    pairs = _pairs(CHECK, x, cos_cache, sin_cache, position_ids, num_heads, rotary_embedding_dim)
+    pairs: Any = _pairs(
+        CHECK, x, cos_cache, sin_cache, position_ids, num_heads, rotary_embedding_dim
+    )
     if position_ids is not None:
         cos_cache, sin_cache = (
             gather(xp, cos_cache, position_ids),

@@ -55,15 +55,21 @@ def scatter_nd_shape(
     *,
     reduction: str = "none",
 ) -> Shape:
-    check_choice("reduction", reduction, _UFUNCS)
+    _ufunc(reduction, data)
     require_shape(assume, updates.shape, gather_nd_shape(assume, data, indices), "updates")
     return data.shape
+
+
+def _ufunc(reduction: str, data: Array | Operand) -> str | None:
+    if reduction != "none" and data.dtype == object:
+        raise ValueError(f"reduction {reduction!r} is not defined for text")
+    return choose("reduction", reduction, _UFUNCS)
 
 
 def _scatter(
     xp: Namespace, data: Array, index: tuple[Array, ...], updates: Array, reduction: str
 ) -> Array:
-    ufunc = choose("reduction", reduction, _UFUNCS)
+    ufunc = _ufunc(reduction, data)
     if ufunc is None:
         result = data.copy()
         result[index] = updates

@@ -31,7 +31,10 @@ def softmax(xp: Namespace, x: Array, *, axis: int = -1) -> Array:
 def log_softmax(xp: Namespace, x: Array, *, axis: int = -1) -> Array:
     axes = (normalize_axis(axis, x.ndim),)
     shifted = x - max_over(xp, x, axes)
-    return shifted - xp.log(sum_over(xp, xp.exp(shifted), axes))
+    # The peak's own term of 1 stays out of the sum, where it would round small terms away.
+    is_peak = shifted == 0
+    others = sum_over(xp, xp.where(is_peak, 0, xp.exp(shifted)), axes)
+    return shifted - xp.log1p(others + (sum_over(xp, is_peak, axes) - 1).astype(x.dtype))
 
 
 @op("Hardmax", since=13)

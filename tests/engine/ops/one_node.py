@@ -1,0 +1,30 @@
+"""Running a single operator through a Session."""
+
+import numpy as np
+
+from tests.engine.models import node_model, run
+
+NEWEST = 29
+
+
+def apply(operator, *inputs, opset=NEWEST, outputs=1, any_rank=False, **attributes):
+    """The node's result, or a list if it has several. `any_rank` hides shapes from the loader."""
+    named = {f"x{index}": array for index, array in enumerate(inputs)}
+    proto, feeds = node_model(operator, named, opset=opset, outputs=outputs, **attributes)
+    if any_rank:
+        for info in proto.graph.input:
+            info.type.tensor_type.ClearField("shape")
+    results = run(proto, feeds)
+    return results[0] if outputs == 1 else results
+
+
+def f32(values):
+    return np.array(values, np.float32)
+
+
+def text(values):
+    return np.array(values, object)
+
+
+def ramp(*shape):
+    return np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
