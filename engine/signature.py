@@ -116,6 +116,8 @@ class Signature:
 
 def zip_map(classes: Sequence[Any], scores: HostArray) -> list[dict[Any, float]]:
     """What ZipMap makes of the tensor behind it: one dict from class to score for each row."""
+    if scores.ndim not in (1, 2) or scores.shape[-1] != len(classes):
+        raise InputError(f"scores of shape {list(scores.shape)} do not fit {len(classes)} classes")
     return [dict(zip(classes, row, strict=True)) for row in np.atleast_2d(scores).tolist()]
 
 

@@ -115,12 +115,10 @@ def _output(info: ValueInfoProto, value: Value, types: Types) -> tuple[Value, Va
 def _behind_zip_map(value: Value) -> tuple[Value, tuple[Any, ...]] | None:
     """The scores and classes of a classifier's list of dicts."""
     node = value.producer
-    while node and node.operator.name == "Identity" and node.inputs[0]:
-        node = node.inputs[0].producer
     if not (node and node.operator.name == "ZipMap" and node.inputs[0]):
         return None
     labels = node.attributes["classlabels_strings"] or node.attributes["classlabels_int64s"]
-    return node.inputs[0], tuple(labels or ())
+    return node.inputs[0], labels
 
 
 def _describe(name: str, proto: TypeProto) -> ValueSpec:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from engine import InputError, ValueSpec
-from engine.signature import Signature
+from engine.signature import Signature, zip_map
 from tests.engine.models import assert_same, session
 
 X = np.float32([[1, 2], [3, 4]])
@@ -122,3 +122,9 @@ def test_a_models_inputs_are_described():
         spec("f4", (1,), "o", optional=True, required=False),
         spec("f8", (), "m", kind="map", key_dtype=np.dtype(object)),
     )
+
+
+def test_zip_map_needs_a_score_for_each_class():
+    assert zip_map([7, 9], X) == [{7: 1, 9: 2}, {7: 3, 9: 4}]
+    with pytest.raises(InputError, match="do not fit 3 classes"):
+        zip_map("abc", X)

@@ -1,14 +1,17 @@
-"""The types of a node's outputs, from onnx's inference where it has an answer."""
+"""The types of a node's outputs, import numpy as np
+from onnx's inference where it has an answer."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 
+import numpy as np
 from onnx import TensorProto, TypeProto, checker, helper, numpy_helper, shape_inference
 
 from engine.graph.ir import Value
 from engine.graph.loading.call import Call
 from engine.graph.loading.schemas import Schema
 from engine.graph.loading.types import Types, declared_shape, type_code, type_name, without_shapes
+from engine.ops.namespace import HostArray
 
 _LARGEST_STEERING_CONSTANT = 64
 """Shapes, axes, pads and the like have at most this many elements; weights need no copying."""
@@ -39,7 +42,7 @@ def infer_outputs(call: Call, types: Types) -> list[TypeProto]:
     constants = {
         name: numpy_helper.from_array(value.constant)
         for name, value in inputs.items()
-        if value.constant is not None and value.constant.size <= _LARGEST_STEERING_CONSTANT
+        if value.constant is not None and _can_steer(value.constant)
     }
 
     def attempt(known: dict[str, TypeProto], data: dict[str, TensorProto]) -> dict[str, TypeProto]:
@@ -62,6 +65,13 @@ def infer_outputs(call: Call, types: Types) -> list[TypeProto]:
         else _type_by_constraint(schema, index, call.inputs)
         for index, name in enumerate(node.output)
     ]
+
+
+def _can_steer(constant: HostArray) -> bool:
+    """Fractions are withheld: onnx rounds the sizes that they give differently from runtimes."""
+    if constant.size > _LARGEST_STEERING_CONSTANT:
+        return False
+    return constant.dtype.kind != "f" or np.array_equal(constant, np.trunc(constant))
 
 
 def _misjudges_spatial_sizes(call: Call) -> bool:

@@ -176,6 +176,11 @@ def test_sizes_that_onnx_misjudges_are_left_unknown(node):
     assert [isinstance(size, int) for size in y.shape] == [True, True, False]
 
 
+def test_a_fractional_scale_gives_no_fixed_size():
+    [y] = loaded("(float[10] x) => (y) <float[1] s = {0.7}> { y = Resize(x, , s) }").graph.outputs
+    assert [isinstance(size, int) for size in y.shape] == [False]
+
+
 def test_a_reshape_has_a_rank_in_any_opset():
     [y] = loaded("(float[N] x, int64[3] s) => (y) { y = Reshape(x, s) }", 11).graph.outputs
     assert len(y.shape) == 3
@@ -199,8 +204,7 @@ def test_an_initializer_is_an_input_from_ir_version_4(ir_version, names):
 
 def test_a_zip_map_output_is_the_tensor_behind_it():
     graph = """(float[N, 2] x) => (seq(map(string, float)) y) {
-        maps = ai.onnx.ml.ZipMap <classlabels_strings = ["no", "yes"]> (x)
-        y = Identity(maps)
+        y = ai.onnx.ml.ZipMap <classlabels_strings = ["no", "yes"]> (x)
     }"""
     result = loaded(graph)
     [spec] = result.signature.outputs
