@@ -1,0 +1,5 @@
+import sys
+
+from benchmarks.models import main
+
+sys.exit(main())

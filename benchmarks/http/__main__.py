@@ -1,0 +1,5 @@
+import sys
+
+from benchmarks.http import main
+
+sys.exit(main())

@@ -1,0 +1,5 @@
+import sys
+
+from benchmarks.operators import main
+
+sys.exit(main())
