@@ -23,21 +23,30 @@ class Cache(Generic[T]):
         self._budget = budget
         self._weight = 0
         self._entries: OrderedDict[str, tuple[T, int]] = OrderedDict()
-        self._loads: dict[str, asyncio.Task[T]] = {}
+        self._loads: dict[str, tuple[asyncio.Task[T], str]] = {}
         self._threads = ThreadPoolExecutor(_CONCURRENT_LOADS, thread_name_prefix="inferd-load")
 
     def __contains__(self, key: str) -> bool:
         return key in self._entries
 
-    async def get(self, key: str, weight: int, load: Callable[[], T]) -> T:
-        """The entry for `key`. However many callers wait for it, `load` runs once."""
-        if key in self._entries:
-            self._entries.move_to_end(key)
-            return self._entries[key][0]
-        if key not in self._loads:
-            self._loads[key] = asyncio.create_task(self._load(key, weight, load))
-        # A caller that gives up must not cancel the load for the others.
-        return await asyncio.shield(self._loads[key])
+    async def get(self, key: str, weight: int, load: Callable[[], T], source: str) -> T:
+        """The entry for `key`. However many callers wait for it, one `load` runs.
+
+        `source` names the copy that `load` reads. If another copy turns out to be damaged or gone,
+        that is no failure of this caller's, which then loads its own.
+        """
+        while key not in self._entries:
+            if key not in self._loads:
+                self._loads[key] = asyncio.create_task(self._load(key, weight, load)), source
+            task, loading_from = self._loads[key]
+            try:
+                # A caller that gives up must not cancel the load for the others.
+                return await asyncio.shield(task)
+            except Exception:
+                if loading_from == source:
+                    raise
+        self._entries.move_to_end(key)
+        return self._entries[key][0]
 
     async def _load(self, key: str, weight: int, load: Callable[[], T]) -> T:
         try:

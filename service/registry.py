@@ -10,7 +10,7 @@ from typing import NamedTuple
 import onnx.parser
 from pydantic import BaseModel, ConfigDict
 
-from engine import Session, ValueSpec
+from engine import ModelError, Session, ValueSpec
 from service.cache import Cache
 from service.errors import StoreError
 from service.settings import Settings
@@ -48,10 +48,11 @@ class Registry:
 
     async def session(self, model_id: str, reference: str | None) -> tuple[Version, Session]:
         version = (await self.history(model_id)).resolve(reference)
+        content, load = version.content, partial(self._load_stored, version)
         try:
-            load = partial(self._load_stored, version)
-            return version, await self._sessions.get(version.digest, version.content.size, load)
-        except (StoreError, FileNotFoundError):
+            session = await self._sessions.get(version.digest, content.size, load, content.upload)
+            return version, session
+        except (StoreError, ModelError):
             if version.version in (await self.history(model_id)).versions:
                 raise
         # It was deleted while it loaded, so the request now means another version, or none.
@@ -90,7 +91,7 @@ class Registry:
     ) -> Registration:
         """Load the model, and only then record it: what cannot run never takes traffic."""
         load = partial(self._load, content)
-        session = await self._sessions.get(content.digest(), content.size, load)
+        session = await self._sessions.get(content.digest(), content.size, load, content.upload)
         signature = Signature(
             inputs=[_port(spec, optional=not spec.required) for spec in session.inputs],
             outputs=[_port(spec, optional=spec.optional) for spec in session.outputs],

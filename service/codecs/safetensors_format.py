@@ -50,7 +50,7 @@ def _encode(reply: Reply) -> bytes:
 
 
 def _holds(spec: ValueSpec) -> bool:
-    return is_plain_tensor(spec) and spec.dtype in _DTYPES.values()
+    return is_plain_tensor(spec) and spec.dtype in _DTYPES.values() and spec.name != "__metadata__"
 
 
 SAFETENSORS = Format(SAFETENSORS_TYPE, _decode, _encode, _holds)

@@ -166,13 +166,14 @@ class Store:
                 signature=signature,
             )
 
-        try:
-            return self._append(model_id, decide)
-        except OSError:
-            # The record may have been created before the failure. Then its files must stay.
-            versions = self.history(model_id).versions.values()
-            upload.kept = any(each.content.upload == content.upload for each in versions)
-            raise
+        with upload.held_open():
+            try:
+                return self._append(model_id, decide)
+            except OSError:
+                # The record may have been created before the failure. Then its files must stay.
+                versions = self.history(model_id).versions.values()
+                upload.kept = any(each.content.upload == content.upload for each in versions)
+                raise
 
     def set_alias(self, model_id: str, name: str, number: int) -> History:
         def decide(history: History) -> Record | None:

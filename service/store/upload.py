@@ -3,7 +3,9 @@
 import hashlib
 import os
 import secrets
-from contextlib import ExitStack, suppress
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from pydantic import JsonValue
@@ -52,6 +54,8 @@ class Upload:
 
     def __init__(self, folder: Folder) -> None:
         self.kept = False
+        self._closed = False
+        self._deciding = threading.Lock()
         self._folder = folder
         self._token = secrets.token_hex(16)
         self._key = f"{UPLOADS}/{self._token}"
@@ -88,8 +92,17 @@ class Upload:
         self._folder.sync(f"{self._key}/{model.key}")
         return Content(upload=self._token, model=model, files=files, options=options)
 
+    @contextmanager
+    def held_open(self) -> Iterator[None]:
+        """Delay `close`, which a cancelled request calls while a thread still writes the record."""
+        with self._deciding:
+            if self._closed:
+                raise ValueError("the upload is closed")
+            yield
+
     def close(self) -> None:
-        with self._claim:
+        with self._deciding, self._claim:
+            self._closed = True
             for writer in self._writers.values():
                 writer.abandon()
             if not self.kept:

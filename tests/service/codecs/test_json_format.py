@@ -192,3 +192,24 @@ def test_sequences_maps_and_optionals(repeats):
 def test_what_is_not_json_is_unreadable(text):
     with pytest.raises(UnreadableError):
         decode(text, spec("object"))
+
+
+def test_both_parsers_agree_on_damaged_bodies(monkeypatch):
+    def outcome(text, dtype, simdjson):
+        monkeypatch.setattr(json_parsing, "HAS_SIMDJSON", simdjson and json_parsing.HAS_SIMDJSON)
+        try:
+            return {name: each.tolist() for name, each in decode(text, spec(dtype)).items()}
+        except (BadInputError, UnreadableError) as error:
+            return type(error)
+        finally:
+            monkeypatch.undo()
+
+    random = np.random.default_rng(0)
+    clean = json.dumps({"x": random.integers(1000, size=(20, 15, 2)).tolist()})
+    scraps = ["", "[", "]", ",", "], [", "[]", ", []", "[7]", ".5", "e30", "-", '"', "{}", "null"]
+    for _ in range(1000):
+        text = clean
+        for at in random.integers(len(clean), size=random.integers(1, 3)):
+            text = text[:at] + random.choice(scraps) + text[at + random.integers(5) :]
+        dtype = random.choice(["int64", "float32"])
+        assert outcome(text, dtype, simdjson=True) == outcome(text, dtype, simdjson=False), text

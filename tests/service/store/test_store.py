@@ -67,6 +67,15 @@ def test_a_damaged_log_hides_one_model_and_loses_no_file(store_path, damage):
     assert snapshot(store_path) == before
 
 
+def test_a_closed_upload_is_never_recorded(store_path):
+    store = Store(store_path)
+    with closing(store.begin_upload()) as upload:
+        content = fill(upload, b"model")
+    with pytest.raises(ValueError, match="closed"):
+        store.add("m", upload, content, SIGNATURE)
+    assert store.histories() == []
+
+
 def test_a_newer_format_is_refused(store_path):
     Store(store_path)
     (store_path / "format.json").write_text('{"format": 2, "novelty": true}')
