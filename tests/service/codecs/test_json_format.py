@@ -198,7 +198,7 @@ def test_both_parsers_agree_on_damaged_bodies(monkeypatch):
     def outcome(text, dtype, simdjson):
         monkeypatch.setattr(json_parsing, "HAS_SIMDJSON", simdjson and json_parsing.HAS_SIMDJSON)
         try:
-            return {name: each.tolist() for name, each in decode(text, spec(dtype)).items()}
+            return [(each.shape, each.tobytes()) for each in decode(text, spec(dtype)).values()]
         except (BadInputError, UnreadableError) as error:
             return type(error)
         finally:
