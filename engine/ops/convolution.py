@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from engine.dims import Dim, Shape, product
+from engine.ops.broadcasting import along
 from engine.ops.claims import (
     CHECK,
     require_at_least,
@@ -146,7 +147,7 @@ def _require_bias(assume: Assumptions, b: Operand | None, channels: Dim) -> None
 
 def _add_bias(y: Array, b: Array) -> Array:
     if b is not None:
-        y += b.reshape(b.size, *[1] * (y.ndim - 2))
+        y += along(b, 1, y.ndim)
     return y
 
 

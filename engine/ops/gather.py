@@ -2,6 +2,7 @@
 
 from engine.dims import Shape
 from engine.ops.axes import normalize_axis
+from engine.ops.broadcasting import along
 from engine.ops.claims import (
     CHECK,
     require_at_least,
@@ -21,14 +22,17 @@ def check_indices(xp: Namespace, indices: Array, length: int, axis: int) -> None
         return
     for index in (int(xp.to_host(indices.max())), int(xp.to_host(indices.min()))):
         if not -length <= index < length:
-            allowed = f"[{-length}, {length - 1}], the range of" if length else "the empty"
-            raise ValueError(f"index {index} is outside {allowed} axis {axis}")
+            raise ValueError(index_fault(index, length, axis))
+
+
+def index_fault(index: int, length: int, axis: int) -> str:
+    allowed = f"[{-length}, {length - 1}], the range of" if length else "the empty"
+    return f"index {index} is outside {allowed} axis {axis}"
 
 
 def positions(xp: Namespace, shape: tuple[int, ...]) -> list[Array]:
     """For each axis, the coordinate of every cell, ready to broadcast."""
-    rank = len(shape)
-    return [xp.arange(dim).reshape(dim, *[1] * (rank - i - 1)) for i, dim in enumerate(shape)]
+    return [along(xp.arange(dim), axis, len(shape)) for axis, dim in enumerate(shape)]
 
 
 @op("Gather")

@@ -53,8 +53,10 @@ def layer_normalization_shapes(
     bias: Operand | None = None,
     *,
     axis: int = -1,
+    stash_type: int = 1,
     **_: Any,
 ) -> list[Shape]:
+    dtype_of(stash_type)
     axes = _normalized_axes(assume, x, scale, bias, axis)
     statistics = (*x.shape[: axes[0]], *[1] * len(axes))
     return [x.shape, statistics, statistics]

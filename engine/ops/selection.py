@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from engine.ops.axes import normalize_axis
+from engine.ops.broadcasting import along
 from engine.ops.claims import (
     CHECK,
     require_at_least,
@@ -99,7 +100,7 @@ def one_hot(
     classes = depth.astype(np.int64).item()
     require_at_least(CHECK, classes, 0, "depth")
     hot = xp.expand_dims(indices.astype(np.int64), axis)
-    position = xp.arange(classes).reshape(classes, *[1] * (indices.ndim - axis))
+    position = along(xp.arange(classes), axis, hot.ndim)
     return xp.where(xp.where(hot < 0, hot + classes, hot) == position, values[1:], values[:1])
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from engine.dims import Shape
 from engine.ops.axes import normalize_axis
+from engine.ops.broadcasting import along
 from engine.ops.namespace import Array, Namespace
 from engine.ops.precision import widened
 from engine.ops.reductions import max_over, sum_over
@@ -43,7 +44,7 @@ def hardmax(xp: Namespace, x: Array, *, axis: int = -1) -> Array:
     axis = normalize_axis(axis, x.ndim)
     if not x.size:
         return x
-    position = xp.arange(x.shape[axis]).reshape(-1, *[1] * (x.ndim - axis - 1))
+    position = along(xp.arange(x.shape[axis]), axis, x.ndim)
     return position == xp.argmax(x, axis, keepdims=True)
 
 
