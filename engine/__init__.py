@@ -4,6 +4,7 @@
 from engine import ops  # noqa: F401
 from engine.errors import DeviceError, EngineError, InputError, ModelError, UnsupportedModelError
 from engine.graph.loading.schemas import supported_operators
+from engine.runtime.steps import StepProfile
 from engine.session import Session
 from engine.signature import ValueSpec
 
@@ -13,6 +14,7 @@ __all__ = [
     "InputError",
     "ModelError",
     "Session",
+    "StepProfile",
     "UnsupportedModelError",
     "ValueSpec",
     "supported_operators",

@@ -10,13 +10,10 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, TypeAlias
-
-Dim: TypeAlias = "int | Polynomial"
-Shape: TypeAlias = tuple[Dim, ...]
 
 _symbol_numbers = itertools.count()
 
@@ -96,6 +93,10 @@ class Polynomial:
         return " + ".join(sorted(products))
 
 
+Dim: TypeAlias = int | Polynomial
+Shape: TypeAlias = tuple[Dim, ...]
+
+
 def new_symbol() -> Dim:
     """A size unrelated to every other."""
     return _from_atom(Symbol(next(_symbol_numbers)))
@@ -166,7 +167,7 @@ def _floordiv(dividend: int, divisor: int) -> int:
     return dividend // divisor if divisor else 0
 
 
-FUNCTIONS = {"floordiv": _floordiv, "min": lambda a, b: min(a, b), "max": lambda a, b: max(a, b)}
+FUNCTIONS: dict[str, Callable[[int, int], int]] = {"floordiv": _floordiv, "min": min, "max": max}
 
 
 def _terms(dim: Dim) -> Iterable[tuple[Monomial, int]]:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from engine.dims import Shape
+from engine.dims import Shape, Symbol, symbols_in
 from engine.ops.namespace import HostArray
-from engine.ops.shapes import Guard
+from engine.ops.shapes import Guard, Operand, UnknowableError
 from engine.ops.table import Operator
 
 
@@ -39,6 +39,25 @@ class Value:
     def constant(self) -> HostArray | None:
         return None if self.is_symbolic else self.contents
 
+    @property
+    def scalar(self) -> Any:
+        """The only element of a constant, or None."""
+        constant = self.constant
+        return constant.item() if constant is not None and constant.size == 1 else None
+
+    @property
+    def operand(self) -> Operand:
+        """This value as shape rules see it."""
+        if self.dtype is None or self.shape is None:
+            raise UnknowableError
+        return Operand(self.dtype, self.shape, self.contents)
+
+    def symbols(self) -> Iterator[Symbol]:
+        """Those that its shape and contents depend on."""
+        yield from symbols_in(self.shape or ())
+        if self.is_symbolic:
+            yield from symbols_in(self.operand.dims())
+
 
 @dataclass(eq=False)
 class Node:
@@ -49,14 +68,29 @@ class Node:
     outputs: Sequence[Value]
     label: str
     """How errors name it, such as `node 'encoder/unsqueeze_3' (Unsqueeze-13)`."""
+    has_proven_shapes: bool = False
+    """Its shape rule gave the output shapes, so under the graph's guards it cannot misfit."""
 
     def __post_init__(self) -> None:
         for output in self.outputs:
             output.producer = self
 
     @property
+    def name(self) -> str:
+        """The operator's, with its domain if that is not the standard one."""
+        return f"{self.operator.domain}.{self.operator.name}".removeprefix(".")
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    @property
     def subgraphs(self) -> dict[str, Subgraph]:
         return {name: body for name, body in self.attributes.items() if isinstance(body, Subgraph)}
+
+    def operands(self) -> list[Any]:
+        """An `Operand` for each input, or None if it is omitted."""
+        return [value and value.operand for value in self.inputs]
 
     def reads(self) -> Iterator[Value]:
         """The inputs that are present, and the values that subgraphs capture."""
@@ -83,6 +117,31 @@ class Graph:
         for value in self.outputs:
             readers[value].append(None)
         return readers
+
+    def measured_from(self) -> dict[Symbol, Value]:
+        """For each symbol, the value whose shape gives it when the graph runs."""
+        sources: dict[Symbol, Value] = {}
+        for value in [*self.inputs, *(value for node in self.nodes for value in node.outputs)]:
+            for symbol in symbols_in(value.shape or ()):
+                sources.setdefault(symbol, value)
+        return sources
+
+    def pruned(self) -> Graph:
+        """Without the nodes that no output or guard needs, whether for a value or for a size."""
+        sources = self.measured_from()
+        needed = {sources[symbol] for symbol in symbols_in(guard.dim for guard in self.guards)}
+        live = []
+
+        def need(values: Iterable[Value]) -> None:
+            for value in values:
+                needed.update([value], (sources[symbol] for symbol in value.symbols()))
+
+        need(self.outputs)
+        for node in reversed(self.nodes):
+            if needed.intersection(node.outputs):
+                need(node.reads())
+                live.append(node)
+        return replace(self, nodes=live[::-1])
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,12 +2,13 @@
 
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
 from engine.dims import Shape
+from engine.ops.namespace import Namespace
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 ShapeRule = Callable[..., Shape | list[Shape]]
@@ -38,6 +39,14 @@ class Operator:
     is_lowering: bool = False
     """The function gets a graph builder for a namespace, and runs once, at load."""
     shape_rule: ShapeRule | None = None
+
+    def apply(
+        self, xp: Namespace, inputs: Sequence[Any], attributes: Mapping[str, Any], outputs: int
+    ) -> list[Any]:
+        """Call the function, and give its first `outputs` results with no bare scalar among them."""
+        results = self.function(xp, *inputs, **attributes)
+        wanted = results[:outputs] if isinstance(results, tuple) else (results,)
+        return [xp.asarray(x) if isinstance(x, xp.generic) else x for x in wanted]
 
     @cached_property
     def input_names(self) -> list[str]:

@@ -1,0 +1,1 @@
+"""The CPU back end: machine code generated from Python through llvmlite."""

@@ -1,0 +1,1 @@
+"""Writing functions in LLVM IR, and turning them into machine code."""

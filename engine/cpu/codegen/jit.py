@@ -1,0 +1,58 @@
+"""From LLVM IR to an address that can be called."""
+
+import itertools
+import threading
+from functools import cache
+from typing import Any
+
+from llvmlite import binding as llvm
+
+from engine.cpu.codegen.function import SYMBOL, Function
+from engine.cpu.codegen.target import Target
+
+_lock = threading.Lock()  # LLVM's global context serves one thread at a time
+_library_numbers = itertools.count()  # a library's name can never be used again
+
+
+class MachineCode:
+    """A function loaded into this process. Dropping the last reference unloads it."""
+
+    def __init__(self, function: Function) -> None:
+        image = object_code(function)
+        self._callees = list(function.callees.values())
+        library = llvm.JITLibraryBuilder().add_object_img(image).export_symbol(SYMBOL)
+        for name, callee in function.callees.items():
+            library.import_symbol(name, callee.address)
+        with _lock:
+            name = f"library{next(_library_numbers)}"
+            self._library = library.add_current_process().link(_linker(), name)
+        self.address: int = self._library[SYMBOL]
+
+
+def object_code(function: Function) -> bytes:
+    source = function.finish()
+    with _lock:
+        machine = _machine(function.target)
+        module = llvm.parse_assembly(source)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        # Kernels are vectorised and unrolled by hand, so those passes would only cost time.
+        options = llvm.create_pipeline_tuning_options(speed_level=1)
+        options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
+        passes = llvm.create_pass_builder(machine, options)
+        passes.getModulePassManager().run(module, passes)
+        return bytes(machine.emit_object(module))
+
+
+@cache
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+@cache
+def _linker() -> Any:
+    return llvm.create_lljit_compiler()

@@ -1,0 +1,1 @@
+"""The generated kernels, one family a file."""

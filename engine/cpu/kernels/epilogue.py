@@ -1,0 +1,90 @@
+"""The elementwise formula that every kernel applies to its results on their way to memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from engine.cpu.codegen.formulas import emit_formula
+from engine.cpu.codegen.values import Expr, Index, Pointer
+from engine.cpu.kernel import Task
+from engine.dims import Dim, Shape
+from engine.runtime.formula import Formula, Traced, Tracer
+from engine.runtime.view import Address, View
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """`views[0] = formula(the kernel's result, *views[1:])`, with all views in one shape."""
+
+    views: tuple[View, ...]
+    formula: Formula
+
+    @classmethod
+    def into(cls, out: View) -> Epilogue:
+        return cls((out,), Formula.trace(lambda _, result: result, [out.dtype]))
+
+    @property
+    def out(self) -> View:
+        return self.views[0]
+
+    def map(self, change: Callable[[View], View]) -> Epilogue:
+        return Epilogue(tuple(map(change, self.views)), self.formula)
+
+    def preceded_by(self, function: Callable[..., Any], *operands: View) -> Epilogue:
+        """Apply `function(result, *operands)` first, which keeps the result's type."""
+        own = len(self.views) - 1
+
+        def composed(xp: Tracer, result: Traced, *inputs: Traced) -> Traced:
+            return self.formula(xp, function(result, *inputs[own:]), *inputs[:own])
+
+        views = (*self.views, *(view.broadcast(self.out.shape) for view in operands))
+        dtypes = [self.formula.instructions[0].dtype, *(view.dtype for view in views[1:])]
+        return Epilogue(views, Formula.trace(composed, dtypes))
+
+    def store(self, strides: Shape | None = None) -> Store:
+        """For a kernel whose vectors run along the last axis, or with the given `strides`."""
+        strides = strides or tuple(view.strides[-1] for view in self.views)
+        return Store(tuple(view.start for view in self.views), strides, self.formula)
+
+
+@dataclass(frozen=True)
+class Store:
+    """What a kernel keeps of an epilogue. Its own loops find the row in each view."""
+
+    starts: tuple[Address, ...]
+    strides: Shape
+    formula: Formula
+
+    def rows(self, k: Task, offsets: Sequence[Index]) -> list[Pointer]:
+        """Offsets beyond this store's views belong to the kernel, and are ignored."""
+        return [
+            k.pointer(start) + offset for start, offset in zip(self.starts, offsets, strict=False)
+        ]
+
+    def write(self, k: Task, rows: Sequence[Pointer], column: Index, result: Expr) -> None:
+        strides = [k.size(stride) for stride in self.strides]
+        places = [row + column * stride for row, stride in zip(rows, strides, strict=True)]
+        loads = [partial(p.load, result.lanes, s) for p, s in zip(places, strides, strict=True)]
+        value = emit_formula(k, self.formula, [lambda: result, *loads[1:]])
+        places[0].store(value.splat(result.lanes), strides[0])
+
+    def write_panel(
+        self,
+        k: Task,
+        rows: Sequence[Pointer],
+        column: Index,
+        results: Pointer,
+        width: int,
+        columns: Dim,
+    ) -> None:
+        """Write one row of a panel that starts at `column`, leaving out what passes `columns`."""
+        remaining = k.index(k.size(columns) - column)
+        with k.when(remaining >= width):
+            self.write(k, rows, column, results.load(width))
+        if not isinstance(columns, int) or columns % width:
+            with k.when(remaining < width):
+                for offset, lanes in k.spans(k.size(columns) % width):
+                    self.write(k, rows, column + offset, (results + offset).load(lanes))

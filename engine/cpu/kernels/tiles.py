@@ -1,0 +1,102 @@
+"""The register tile behind every product: dense layers, convolutions, Winograd and attention."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+
+from engine.cpu.codegen.function import Function
+from engine.cpu.codegen.jit import MachineCode
+from engine.cpu.codegen.target import Target
+from engine.cpu.codegen.values import FLOAT32, INT64, Expr, Index, Pointer, larger
+from engine.dims import Dim, ceil_divide
+
+ROWS = 6
+"""Each row takes a general register for its address, which leaves no room for more."""
+
+_UNROLL = 4
+_PREFETCHES = 2  # in each unrolled iteration
+
+
+def panel_width(target: Target, columns: Dim) -> int:
+    """The widest tile that fits the registers and that `columns` would fill."""
+    most = 2 if target.registers == 16 else 4
+    vectors = min(most, ceil_divide(columns, target.lanes)) if isinstance(columns, int) else 2
+    assert isinstance(vectors, int)
+    return vectors * target.lanes
+
+
+@dataclass(frozen=True)
+class Product:
+    """`out[r, :] = sum over t, d of a[rows[r] + taps[t] + d * step] * panel[t, d, :]`.
+
+    A row of `a` is found through tables, so it may be a patch of an image. The panel and `out`
+    are contiguous, with `width` columns.
+    """
+
+    a: Pointer
+    rows: Pointer
+    depth: Index
+    panel: Pointer
+    out: Pointer
+    width: int
+    taps: tuple[Pointer, Index] | None = None
+    """The table and its length. By default there is one tap, at zero."""
+    step: int = 1
+
+    def emit(
+        self, f: Function, count: Index, ahead: Pointer | None = None, pace: Index = 0
+    ) -> None:
+        """Compute `count` rows, prefetching from `ahead` at the `pace` that `prefetch_pace` gives."""
+        taps = self.taps
+        if taps is None:
+            taps = f.stack(INT64, 1), 1
+            taps[0][0] = 0
+        code = _compile(f.target, self.width, self.step)
+        ahead = self.panel if ahead is None else ahead
+        f.call(code, count, self.a, self.rows, *taps, self.depth, self.panel, self.out, ahead, pace)
+
+
+def prefetch_pace(width: int, rows: Index) -> Index:
+    """Elements between prefetches that fetch one whole panel while `rows` rows use another."""
+    tiles = larger((rows + ROWS - 1) // ROWS, 1)
+    return (width * _UNROLL // _PREFETCHES + tiles - 1) // tiles
+
+
+def prefetched_by_tile(depth: Index, pace: Index) -> Index:
+    return depth // _UNROLL * _PREFETCHES * pace
+
+
+@cache
+def _compile(target: Target, width: int, step: int) -> MachineCode:
+    return MachineCode(write_tiles(target, width, step))
+
+
+def write_tiles(target: Target, width: int, step: int) -> Function:
+    f = Function(target, [None, FLOAT32, INT64, INT64, None, None, FLOAT32, FLOAT32, FLOAT32, None])
+    count, a, rows, taps, tap_count, depth, panel, out, ahead, pace = f.parameters
+    prefetched = f.variable(0)
+
+    def tile(first: Expr, height: int) -> None:
+        sums = [f.variable(f.constant(0, lanes=width)) for _ in range(height)]
+        for tap in f.range(tap_count):
+            sources = [a + taps[tap] + rows[first + row] for row in range(height)]
+            weights = panel + tap * depth * width
+            for d, unroll in f.spans(depth, [_UNROLL]):
+                for _ in range(_PREFETCHES if unroll > 1 else 0):
+                    (ahead + prefetched.value).prefetch()
+                    prefetched.value += pace
+                for u in range(unroll):
+                    b = (weights + d * width + u * width).load(width)
+                    for source, total in zip(sources, sums, strict=True):
+                        total.value = b.multiply_add((source + d * step)[u * step], total.value)
+        for row, total in enumerate(sums):
+            (out + first * width + row * width).store(total.value)
+
+    whole = count // ROWS * ROWS
+    for first in f.range(0, whole, ROWS):
+        tile(first, ROWS)
+    for height in range(1, ROWS):
+        with f.when((count - whole).equals(height)):
+            tile(whole, height)
+    return f

@@ -1,0 +1,166 @@
+"""What lowerings work with: the view of each value, new buffers, and the list of launches.
+
+Layout needs no pass of its own. A kernel asks for the order that it wants, its result keeps that
+order, and elementwise kernels follow their operands, so images stay channels-last throughout.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from engine.cpu.codegen.target import Target
+from engine.cpu.kernel import Kernel
+from engine.cpu.kernels.elementwise import Elementwise
+from engine.cpu.kernels.epilogue import Epilogue
+from engine.cpu.program import Launch
+from engine.dims import Dim, Shape, product, typical
+from engine.graph.ir import Node, Value
+from engine.ops.namespace import HostArray
+from engine.runtime.formula import Formula
+from engine.runtime.fusion import Group
+from engine.runtime.view import Buffer, View
+
+Role = Literal["view", "copy", "anchor"]
+"""A view moves no data. An anchor writes through `Context.epilogue`, so a chain can follow it."""
+
+
+@dataclass(frozen=True)
+class Lowering:
+    role: Role
+    function: Callable[[Context, Node], View | Sequence[View] | None]
+    """Returns the outputs' views, unless it is an anchor."""
+    applies: Callable[[Node], bool]
+
+
+LOWERINGS: dict[str, Lowering] = {}
+
+
+def lowers(
+    *names: str, role: Role = "anchor", when: Callable[[Node], bool] = bool
+) -> Callable[[Any], Any]:
+    """Declare how operators run natively, for the nodes with proven shapes that pass `when`."""
+
+    def declare(function: Any) -> Any:
+        LOWERINGS.update(dict.fromkeys(names, Lowering(role, function, when)))
+        return function
+
+    return declare
+
+
+def gives_float32(node: Node) -> bool:
+    return [x.dtype for x in node.outputs] == [np.float32]
+
+
+class Context:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.launches: list[Launch] = []
+        self.inputs: dict[Value, Buffer] = {}
+        self.constants: dict[Buffer, HostArray] = {}
+        self.group = Group()
+        """The one being lowered."""
+        self._views: dict[Value, View] = {}
+        self._prepared: dict[Hashable, View] = {}
+        self._exported: set[Buffer] = set()
+
+    def lower(self, group: Group) -> None:
+        self.group = group
+        if group.anchor is None:
+            operands = [self.view(value).broadcast(self._shape) for value in group.operands]
+            largest = max(operands, key=_distinct_elements, default=None)
+            self.launch(Elementwise.of(self.epilogue(largest and largest.order)))
+        elif (views := LOWERINGS[group.anchor.name].function(self, group.anchor)) is not None:
+            listed = [views] if isinstance(views, View) else views
+            self._views.update(zip(group.outputs, listed, strict=True))
+
+    def export(self, value: Value) -> View:
+        """The value as a C-contiguous array of its own."""
+        view = self.view(value)
+        buffer = view.buffer
+        is_shared = (
+            buffer in self.constants or buffer in self._exported or buffer in self.inputs.values()
+        )
+        if is_shared or not view.is_whole_buffer:
+            self.group = Group(value.producer)
+            view = self.copy(view)
+        self._exported.add(view.buffer)
+        return view
+
+    def view(self, value: Value | None) -> View:
+        assert value is not None
+        if value not in self._views:
+            view = self._views[value] = self.allocate(value.operand.shape, value.operand.dtype)
+            if value.constant is None:
+                self.inputs[value] = view.buffer
+            else:
+                self.constants[view.buffer] = np.ascontiguousarray(value.constant)
+        return self._views[value]
+
+    def allocate(
+        self, shape: Shape, dtype: Any = np.float32, order: Sequence[int] | None = None
+    ) -> View:
+        return View.dense(Buffer(np.dtype(dtype), product(shape)), shape, order)
+
+    def prepared(self, key: Hashable, shape: Shape, fill: Callable[[HostArray], None]) -> View:
+        """Float32 weights in a kernel's own layout, made at load and once for each `key`."""
+        view = View.dense(Buffer(np.dtype(np.float32), product(shape), fill), shape)
+        return self._prepared.setdefault((key, shape), view)
+
+    def epilogue(self, order: Sequence[int] | None = None) -> Epilogue:
+        """Allocate the group's output, with its axes nested in `order`."""
+        output, operands = self.group.outputs[0], self.group.operands
+        out = self._views[output] = self.allocate(self._shape, output.dtype, order)
+        views = (self.view(value).broadcast(out.shape) for value in operands)
+        return Epilogue((out, *views), self.group.formula(operands))
+
+    def launch(self, kernel: Kernel, explain: Any = None) -> None:
+        if kernel.tasks != 0:
+            self.launches.append(
+                Launch(kernel, (self.group.anchor or self.group.chain[-1]).label, explain)
+            )
+
+    def assign(self, destination: View, source: View | float) -> None:
+        if isinstance(source, View):
+            views = destination, source.broadcast(destination.shape)
+            formula = Formula.trace(lambda xp, _, x: x, [np.dtype(np.float32), source.dtype])
+        else:
+            views, dtypes = (destination,), [np.dtype(np.float32)]
+            formula = Formula.trace(lambda xp, _: xp.asarray(source, destination.dtype), dtypes)
+        if 0 not in destination.shape:
+            self.launch(Elementwise.of(Epilogue(views, formula)))
+
+    def copy(self, view: View, order: Sequence[int] | None = None) -> View:
+        out = self.allocate(view.shape, view.dtype, order)
+        self.assign(out, view)
+        return out
+
+    def dense_along(self, view: View, axis: int) -> View:
+        """The view itself if that axis is innermost, or else a copy in which it is."""
+        if view.is_dense_along(axis):
+            return view
+        return self.copy(view, innermost(axis, view.ndim))
+
+    def reshape(self, view: View, shape: Shape) -> View:
+        reshaped = view.reshape(shape) or self.copy(view).reshape(shape)
+        assert reshaped is not None
+        return reshaped
+
+    @property
+    def _shape(self) -> Shape:
+        return self.group.outputs[0].operand.shape
+
+
+def innermost(axis: int, rank: int) -> list[int]:
+    """The order of axes that is the usual one but for `axis`, which comes last."""
+    return [*(other for other in range(rank) if other != axis % rank), axis % rank]
+
+
+def _distinct_elements(view: View) -> int:
+    moving: list[Dim] = [
+        dim for dim, stride in zip(view.shape, view.strides, strict=True) if stride != 0
+    ]
+    return typical(product(moving))

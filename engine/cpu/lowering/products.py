@@ -1,0 +1,68 @@
+"""MatMul, alone or as the end of an attention block."""
+
+from collections.abc import Callable, Hashable
+
+from engine.cpu.kernels import tiles
+from engine.cpu.kernels.attention import Attention
+from engine.cpu.kernels.matmul import MatMul, Pack, pack_into
+from engine.cpu.lowering.context import Context, gives_float32, lowers
+from engine.dims import Shape, ceil_divide
+from engine.graph.ir import Node, Value
+from engine.ops.namespace import HostArray
+from engine.runtime.view import View
+
+
+@lowers("MatMul", when=gives_float32)
+def matmul(c: Context, node: Node) -> None:
+    if c.group.feeders:
+        _attention(c, node)
+        return
+    left, right = node.reads()
+    a, panels, epilogue = c.dense_along(c.view(left), -1), _panels(c, right), c.epilogue()
+    if right.operand.ndim == 1:
+        epilogue = epilogue.map(lambda view: view.insert_axes(view.ndim, (1,)))
+    if a.ndim == 1:
+        a = a.insert_axes(0, (1,))
+        epilogue = epilogue.map(lambda view: view.insert_axes(view.ndim - 1, (1,)))
+    *batch, rows, _ = epilogue.out.shape
+    if panels.ndim > 3:  # otherwise the batch is only more rows
+        panels = panels.broadcast((*batch, *panels.shape[-3:]))
+    c.launch(MatMul.of(epilogue, a.broadcast((*batch, rows, a.shape[-1])), panels))
+
+
+def packed(c: Context, key: Hashable, shape: Shape, matrices: Callable[[], HostArray]) -> View:
+    """Constant `[..., depth, columns]` as panels."""
+    width = tiles.panel_width(c.target, shape[-1])
+    return c.prepared(
+        key, _panel_shape(shape, width), lambda out: pack_into(out, matrices(), width)
+    )
+
+
+def _panel_shape(shape: Shape, width: int) -> Shape:
+    *batch, depth, columns = shape
+    return *batch, ceil_divide(columns, width), depth, width
+
+
+def _panels(c: Context, b: Value) -> View:
+    if (constant := b.constant) is not None:
+        matrices = constant if constant.ndim > 1 else constant[:, None]
+        return packed(c, b, matrices.shape, lambda: matrices)
+    source = c.view(b)
+    source = source if source.ndim > 1 else source.insert_axes(1, (1,))
+    panels = c.allocate(_panel_shape(source.shape, tiles.panel_width(c.target, source.shape[-1])))
+    c.launch(Pack.of(panels, source))
+    return panels
+
+
+def _attention(c: Context, node: Node) -> None:
+    scores, softmax = c.group.feeders
+    assert scores.anchor is not None
+    operands = list(dict.fromkeys(scores.operands + softmax.operands))
+    batch = c.group.outputs[0].operand.shape[:-2]
+    q, k, v = (c.view(x) for x in (*scores.anchor.inputs, node.inputs[1]))
+    matrices = [view.broadcast((*batch, *view.shape[-2:])) for view in (q, k, v)]
+    matrices += [c.view(x).broadcast((*batch, q.shape[-2], k.shape[-1])) for x in operands]
+    # Laid out like the queries, the heads need no copy to be merged again.
+    order = [*(axis for axis in matrices[0].order if axis <= len(batch)), len(batch) + 1]
+    formulas = scores.formula(operands), softmax.formula(operands) if softmax.chain else None
+    c.launch(Attention.of(c.target, c.epilogue(order), matrices, *formulas))

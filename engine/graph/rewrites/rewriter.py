@@ -1,0 +1,223 @@
+"""Rebuilds a graph node by node: each gets symbolic shapes, then is folded, rewritten or kept.
+
+A rule sees a node whose inputs are already in their final form, so it matches by looking up
+through producers. It changes nothing: values that others still read simply stay alive.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from engine.dims import Dim, Shape, new_symbol, product
+from engine.errors import ModelError
+from engine.graph.ir import Graph, Node, Subgraph, Value
+from engine.ops import table
+from engine.ops.claims import broadcast, is_static
+from engine.ops.namespace import NUMPY
+from engine.ops.shapes import Assumptions, UnknowableError
+
+Rule = Callable[["Rewriter", Node], Value | Sequence[Value] | None]
+"""Gives what replaces the node's outputs, or None if it does not apply."""
+
+_RULES: defaultdict[str, list[Rule]] = defaultdict(list)
+
+# Folding may make this many elements from nothing, plus a multiple of those that it reads.
+_FREE_ELEMENTS, _GROWTH = 2**18, 8
+
+
+def rule(*names: str) -> Callable[[Rule], Rule]:
+    """Declare a rule for the nodes of these operators."""
+
+    def declare(function: Rule) -> Rule:
+        for name in names:
+            _RULES[name].append(function)
+        return function
+
+    return declare
+
+
+def made_by(value: Value | None, *names: str) -> Node | None:
+    """The node that gives `value` first, if it is one of these operators and its shapes are known."""
+    node = value and value.producer
+    return (
+        node
+        if node and node.name in names and node.has_proven_shapes and node.output is value
+        else None
+    )
+
+
+def rewrite(graph: Graph) -> Graph:
+    """An equivalent graph, for the inputs that pass its guards."""
+    return Rewriter(always_runs=True).graph(graph, [Value(x.dtype, x.shape) for x in graph.inputs])
+
+
+class Rewriter:
+    """Rules write with a method for each operator, as in `g.Mul(x, 0.5)`."""
+
+    def __init__(self, always_runs: bool) -> None:
+        self.assume = Assumptions()
+        self._always_runs = always_runs
+        self._nodes: list[Node] = []
+        self._seen: dict[Hashable, list[Value]] = {}
+        self._label = ""
+
+    def __getattr__(self, name: str) -> Callable[..., Value]:
+        return partial(self._write, name)
+
+    def graph(self, old: Graph, inputs: Sequence[Value]) -> Graph:
+        outputs = self.inline(old, inputs)
+        guards = list(dict.fromkeys(self.assume.guards))
+        return Graph(
+            [x for x in inputs if x.contents is None], self._nodes, outputs, guards
+        ).pruned()
+
+    def inline(self, old: Graph, inputs: Sequence[Value]) -> list[Value]:
+        """Add a graph's nodes, and return its outputs."""
+        new = dict(zip(old.inputs, inputs, strict=True))
+        for node in old.nodes:
+            self._label = node.label
+            attributes = {**node.attributes}
+            for name, body in node.subgraphs.items():
+                attributes[name] = Subgraph(body.graph, [new.get(x, x) for x in body.captured])
+            inputs_now = [value and new.get(value, value) for value in node.inputs]
+            outputs = self.add(node.operator, inputs_now, attributes, like=node.outputs)
+            new.update(zip(node.outputs, outputs, strict=True))
+        return [new.get(value, value) for value in old.outputs]
+
+    def add(
+        self,
+        operator: table.Operator,
+        inputs: Sequence[Value | None],
+        attributes: Mapping[str, Any],
+        like: Sequence[Value],
+    ) -> list[Value]:
+        """`like` has the outputs' types, and what is known of their shapes without a rule."""
+        node = Node(operator, inputs, attributes, [_unmeasured(x) for x in like], self._label)
+        key = _identity(node)
+        if key not in self._seen:
+            self._seen[key] = self._resolve(node)
+        return self._seen[key]
+
+    def sizes(self, dims: Any, dtype: Any = np.int64) -> Value:
+        """A tensor of sizes, which is a constant if none is symbolic."""
+        contents = np.asarray(dims, object)
+        if is_static(contents.flat):
+            return Value.of(contents.astype(dtype))
+        return Value(np.dtype(dtype), contents.shape, contents)
+
+    def reshape(self, x: Value, shape: Shape) -> Value:
+        return self.Reshape(x, self.sizes(shape), allowzero=1)
+
+    def _write(self, name: str, /, *arguments: Any, **given: Any) -> Value:
+        """Python numbers take the type of the last tensor among the arguments."""
+        operator = table.find(name)
+        assert operator is not None
+        dtype = [x.dtype for x in arguments if isinstance(x, Value)][-1]
+        inputs = [x if isinstance(x, Value) else Value.of(np.array(x, dtype)) for x in arguments]
+        attributes = operator.attribute_defaults | given
+        result = inputs[0].dtype
+        if operator.elementwise:
+            result = operator.function(
+                NUMPY, *(np.ones(1, x.dtype) for x in inputs), **attributes
+            ).dtype
+        omitted = [None] * (len(operator.input_names) - len(inputs))
+        return self.add(operator, [*inputs, *omitted], attributes, like=[Value(result)])[0]
+
+    def _resolve(self, node: Node) -> list[Value]:
+        try:
+            self._prove_shapes(node)
+            if constants := _fold(node):
+                return constants
+        except (ValueError, IndexError) as error:
+            if self._always_runs:
+                raise ModelError(f"{node.label}: {error}") from error
+        for function in _RULES[node.name]:
+            if (results := function(self, node)) is not None:
+                return [results] if isinstance(results, Value) else list(results)
+        bodies = {name: _rewrite_body(body) for name, body in node.subgraphs.items()}
+        node.attributes = {**node.attributes, **bodies}
+        self._nodes.append(node)
+        return list(node.outputs)
+
+    def _prove_shapes(self, node: Node) -> None:
+        shape_rule = _broadcast_all if node.operator.elementwise else node.operator.shape_rule
+        if shape_rule is None:
+            return
+        assume = Assumptions()
+        try:
+            shapes = shape_rule(assume, *node.operands(), **node.attributes)
+        except UnknowableError:
+            return
+        listed = shapes if isinstance(shapes, list) else [shapes]
+        for output, shape in zip(node.outputs, listed, strict=False):
+            output.shape = tuple(shape)
+        self.assume.guards += assume.guards
+        node.has_proven_shapes = True
+
+
+def _broadcast_all(assume: Assumptions, *inputs: Any, **_: Any) -> Shape:
+    shape: Shape = ()
+    for operand in filter(None, inputs):
+        shape = broadcast(assume, shape, operand.shape)
+    return shape
+
+
+def _unmeasured(value: Value, symbols: defaultdict[Dim, Dim] | None = None) -> Value:
+    """A value of the same type and fixed sizes, whose other sizes are read when it is made."""
+    fresh = defaultdict(new_symbol) if symbols is None else symbols
+    shape = value.shape and tuple(
+        dim if isinstance(dim, int) else fresh[dim] for dim in value.shape
+    )
+    return Value(value.dtype, shape)
+
+
+def _rewrite_body(body: Subgraph) -> Subgraph:
+    """It may never run, so a node in it that cannot is no fault of the model."""
+    symbols: defaultdict[Dim, Dim] = defaultdict(new_symbol)
+    own = body.graph.inputs[: len(body.graph.inputs) - len(body.captured)]
+    inputs = [
+        x if x.constant is not None else _unmeasured(x, symbols) for x in [*own, *body.captured]
+    ]
+    graph = Rewriter(always_runs=False).graph(body.graph, inputs)
+    return Subgraph(graph, [x for x in body.captured if x.constant is None])
+
+
+def _fold(node: Node) -> list[Value] | None:
+    constants = [value and value.constant for value in node.inputs]
+    if node.subgraphs or not node.operator.deterministic:
+        return None
+    if any(x.constant is None for x in node.reads()) or any(x.dtype is None for x in node.outputs):
+        return None
+    allowed = _FREE_ELEMENTS + _GROWTH * sum(x.size for x in constants if x is not None)
+    sizes = [product(value.shape or ()) for value in node.outputs]
+    if sum(size for size in sizes if isinstance(size, int)) > allowed:
+        return None
+    with np.errstate(all="ignore"):
+        results = node.operator.apply(NUMPY, constants, node.attributes, len(node.outputs))
+    return [Value.of(x) for x in results] if sum(x.size for x in results) <= allowed else None
+
+
+def _identity(node: Node) -> Hashable:
+    """Equal for two nodes only if they compute the same."""
+    attributes = node.attributes.values()
+    if not node.operator.deterministic or not all(map(_is_plain, attributes)):
+        return node
+    return node.operator, len(node.outputs), repr([*attributes]), *map(_value_identity, node.inputs)
+
+
+def _is_plain(attribute: Any) -> bool:
+    if isinstance(attribute, tuple):
+        return all(map(_is_plain, attribute))
+    return attribute is None or isinstance(attribute, int | float | str)
+
+
+def _value_identity(value: Value | None) -> Hashable:
+    """Exporters write the same small constant again for each use."""
+    if value is None or value.contents is None or value.contents.size > 8:
+        return value
+    return value.dtype, value.shape, repr(value.contents.tolist())

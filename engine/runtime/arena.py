@@ -1,0 +1,74 @@
+"""The memory for a run's intermediate tensors, whose places are reused as their lives end."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+
+from engine.dims import typical
+from engine.ops.namespace import HostArray
+from engine.runtime.view import Buffer
+
+ALIGNMENT = 64
+_HUGE_PAGE = 2**21
+_LARGEST_KEPT = 2**29  # bytes: a rare huge request must not hold its memory for ever
+
+
+def assign_slots(
+    steps: Sequence[Iterable[Buffer]], temporary: Collection[Buffer]
+) -> dict[Buffer, int]:
+    """Number the buffers so that those alive at one time differ. `steps` lists what each touches.
+
+    Sizes are symbolic, so a slot is as large as its largest buffer turns out to be.
+    """
+    touched = [[buffer for buffer in step if buffer in temporary] for step in steps]
+    last_use = {buffer: index for index, step in enumerate(touched) for buffer in step}
+    slots: dict[Buffer, int] = {}
+    capacities: list[int] = []
+    free: list[int] = []
+    for index, step in enumerate(touched):
+        for buffer in step:
+            if buffer in slots:
+                continue
+            need = typical(buffer.size) * buffer.dtype.itemsize
+            if not free:
+                free.append(len(capacities))
+                capacities.append(0)
+            # The closest fit, and among equals the last freed, which is likeliest to be cached.
+            slot = min(reversed(free), key=lambda s: (max(need - capacities[s], 0), capacities[s]))
+            free.remove(slot)
+            slots[buffer], capacities[slot] = slot, max(capacities[slot], need)
+        free += [slots[buffer] for buffer in dict.fromkeys(step) if last_use[buffer] == index]
+    return slots
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def allocate(size: int) -> HostArray:
+    """Zeroed bytes, placed so that the system can back a large block with huge pages."""
+    boundary = _HUGE_PAGE if size >= _HUGE_PAGE else ALIGNMENT
+    memory = np.zeros(size + 2 * boundary, np.uint8)
+    start = -memory.ctypes.data % boundary
+    return memory[start : start + size]
+
+
+class Arenas:
+    """Lends arenas to runs. All sessions share them, so an idle one holds none."""
+
+    def __init__(self) -> None:
+        self._spare: list[HostArray] = []
+
+    def borrow(self, size: int) -> HostArray:
+        try:
+            arena = self._spare.pop()
+        except IndexError:
+            return allocate(size)
+        return arena if len(arena) >= size else allocate(size + size // 8)
+
+    def give_back(self, arena: HostArray) -> None:
+        if len(arena) <= _LARGEST_KEPT:
+            self._spare.append(arena)
+
+
+ARENAS = Arenas()
