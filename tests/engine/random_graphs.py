@@ -7,7 +7,8 @@ import numpy as np
 import onnx
 from onnx import defs, helper, numpy_helper
 
-from tests.engine.models import node_model, run
+from tests.engine.models import node_model
+from tests.engine.ops.one_node import run_functions
 from tests.engine.recipes import RECIPES, SOURCES, UnfitError
 
 OPSETS = (7, 9, 10, 11, 12, 13, 14, 17, 18, 19, 21, 22, 23, 24)
@@ -42,7 +43,7 @@ class Step:
     def run(self):
         named = {f"x{index}": array for index, array in enumerate(self.inputs)}
         options = {"opset": self.opset, "outputs": self.outputs, **self.attributes}
-        return run(*node_model(self.operator, named, **options))
+        return run_functions(*node_model(self.operator, named, **options))
 
 
 @dataclass(frozen=True)

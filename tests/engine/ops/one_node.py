@@ -1,10 +1,18 @@
-"""Running a single operator through a Session."""
+"""Running operator functions as the loader binds them, with nothing rewritten or compiled."""
 
 import numpy as np
 
-from tests.engine.models import node_model, run
+from engine.graph.load import load, read
+from engine.ops.namespace import NUMPY
+from engine.runtime.interpreter import interpret
+from tests.engine.models import node_model
 
 NEWEST = 29
+
+
+def run_functions(proto, feeds):
+    model = load(*read(proto.SerializeToString(), None))
+    return interpret(NUMPY, model.graph, model.signature.bind(feeds))
 
 
 def apply(operator, *inputs, opset=NEWEST, outputs=1, any_rank=False, **attributes):
@@ -14,7 +22,7 @@ def apply(operator, *inputs, opset=NEWEST, outputs=1, any_rank=False, **attribut
     if any_rank:
         for info in proto.graph.input:
             info.type.tensor_type.ClearField("shape")
-    results = run(proto, feeds)
+    results = run_functions(proto, feeds)
     return results[0] if outputs == 1 else results
 
 

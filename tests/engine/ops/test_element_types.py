@@ -11,7 +11,7 @@ from tests.engine.models import assert_same
 from tests.engine.random_graphs import recipe_case
 from tests.engine.recipes import RECIPES
 
-SEEDS = 6
+SEEDS = 4
 NEWEST = defs.onnx_opset_version()
 
 

@@ -8,8 +8,14 @@ import pytest
 from onnx import TensorProto
 
 from engine import EngineError, InputError
+from engine.ops.cast import cast
+from engine.ops.namespace import NUMPY
+from engine.ops.table import find
+from engine.runtime.formula import Formula
 from tests.engine.models import assert_same, session
 from tests.engine.ops.one_node import apply, f32, ramp, text
+
+FLOAT = np.dtype(np.float32)
 
 ACTIVATIONS = """
     Celu Elu Gelu HardSigmoid HardSwish LeakyRelu Mish Relu Selu Sigmoid Softplus Softsign Swish
@@ -47,6 +53,18 @@ def test_activations_survive_large_values_and_keep_nan(operator, dtype):
 @pytest.mark.parametrize("shape", [(), (0, 3)])
 def test_scalars_and_empty_tensors_keep_their_shape(operator, shape):
     assert apply(operator, np.ones(shape, np.float32)).shape == shape
+
+
+@pytest.mark.parametrize("name", [*ACTIVATIONS, "Erf", "Round", "Reciprocal", "Shrink", "Clip"])
+def test_unary_formulas_can_be_traced(name):
+    formula = Formula.trace(find(name).function, [FLOAT])
+    assert formula.instructions[formula.result].dtype == FLOAT
+
+
+@pytest.mark.parametrize("name", ["Add", "Div", "Pow", "PRelu", "Sum", "Mean", "Max", "Clip"])
+def test_binary_formulas_can_be_traced(name):
+    formula = Formula.trace(find(name).function, [FLOAT, FLOAT])
+    assert formula.instructions[formula.result].dtype == FLOAT
 
 
 def test_small_results_keep_their_digits():
@@ -107,7 +125,7 @@ def test_every_numeric_type_casts_to_every_other():
     for source in codes:
         x = apply("Cast", f32([1]), to=source)
         for target in codes:
-            back = apply("Cast", apply("Cast", x, to=target), to=TensorProto.FLOAT)
+            back = cast(NUMPY, cast(NUMPY, x, to=target), to=TensorProto.FLOAT)
             assert back.tolist() == [1], (source, target)
 
 

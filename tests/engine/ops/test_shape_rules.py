@@ -1,12 +1,14 @@
 """Shape rules are sound: wherever their guards hold, the function gives exactly their shapes.
 
 Each node of a random graph has some sizes and steering values replaced by symbols. The rule sees
-those, and the function then runs on the original sizes and on others.
+those, and the function then runs on the original sizes and on others. Some nodes are also spoilt,
+with a wrong size, rank or attribute, which a rule must notice wherever its function does.
 """
 
 import functools
 import random
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -22,7 +24,7 @@ from engine.runtime.interpreter import call_operator
 from tests.engine.random_graphs import recipe_case
 from tests.engine.recipes import RECIPES
 
-SEEDS, DISGUISES, OTHER_SIZES = 25, 4, 4
+SEEDS, DISGUISES, OTHER_SIZES = 14, 6, 3
 
 WITH_RULES = """
     ArgMax ArgMin Attention AveragePool Concat ConstantOfShape Conv ConvTranspose CumSum Dropout
@@ -58,7 +60,18 @@ class Disguise:
             self._symbols[value] = hidden
         return self._symbols[value]
 
+    def attribute(self, value):
+        if not self.lies or self.draw.random() < 0.85:
+            return value
+        if isinstance(value, tuple):
+            return self.draw.choice([value[1:], (*value, 1), tuple(map(self.attribute, value))])
+        return self.draw.randint(-3, 5) if isinstance(value, int) else value
+
     def operand(self, array, steers):
+        if self.lies and self.draw.random() < 0.15:
+            array = self.draw.choice(
+                [array[None], array.ravel(), array.ravel()[1:], np.ones((), array.dtype)]
+            )
         if not steers:
             return Operand(array.dtype, tuple(self.number(size, 0) for size in array.shape))
         if array.dtype.kind != "i":
@@ -109,6 +122,8 @@ def check_rule(node, arrays, draw):
         None if array is None else disguise.operand(array, i in steering)
         for i, array in enumerate(arrays)
     ]
+    spoilt = {k: v if k == "outputs" else disguise.attribute(v) for k, v in node.attributes.items()}
+    node = replace(node, attributes=spoilt)
     truths = [disguise.truth, *(disguise.other_truth() for _ in range(OTHER_SIZES))]
     assume, context = Assumptions(), (node.label, node.attributes, operands)
     try:

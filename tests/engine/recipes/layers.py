@@ -5,11 +5,14 @@ from tests.engine.recipes.registry import index_axis, need, recipe, source, stre
 
 @recipe
 def reduce(g, x):
-    name = g.choice(
-        ["Sum", "Mean", "Mean", "Max", "Min", "L1", "L2", "SumSquare", "LogSumExp", "Prod"]
-    )
+    name = g.choice(["Sum", "Mean", "Max", "Min", "L1", "L2", "SumSquare", "LogSumExp"])
     axes = g.maybe(g.axes(x.ndim), g.axes(x.ndim))
     return g.node(f"Reduce{name}", g.node("Tanh", x), axes=axes, keepdims=g.maybe(0))
+
+
+@recipe
+def reduce_product(g, x):
+    return g.node("ReduceProd", g.node("Tanh", x), axes=g.axes(x.ndim), keepdims=g.maybe(0))
 
 
 @recipe
@@ -103,6 +106,10 @@ def conv_transpose(g, x):
     )
     if layout["strides"] and "pads" in layout:
         layout["output_padding"] = g.maybe([g.randrange(stride) for stride in layout["strides"]])
+    if "pads" in layout and not layout["dilations"] and g.chance(0.2):
+        steps = zip(x.shape[2:], layout["strides"] or [1] * len(kernel), kernel, strict=True)
+        full = [(size - 1) * stride + taps for size, stride, taps in steps]
+        layout |= {"pads": None, "output_shape": [max(n - g.randint(0, 3), 1) for n in full]}
     weight = g.tensor(g.floats([group * inner, outer, *kernel]) / 4)
     bias = [g.tensor(g.floats(group * outer))] if g.chance() else []
     return g.node("ConvTranspose", x, weight, *bias, group=group, **layout)
