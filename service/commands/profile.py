@@ -64,12 +64,13 @@ def generate_inputs(inputs: Sequence[ValueSpec], sizes: dict[str, int]) -> dict[
 
 def _report(session: Session, feeds: dict[str, Any]) -> None:
     session.run(None, feeds)  # warms the caches
-    runs = []
+    runs = [session.profile(feeds)]
     deadline = time.monotonic() + _SECONDS
     while len(runs) < _MIN_RUNS or (len(runs) < _MAX_RUNS and time.monotonic() < deadline):
         runs.append(session.profile(feeds))
     steps = runs[-1]
     medians = [statistics.median(step.seconds for step in each) for each in zip(*runs, strict=True)]
+    # The last entry is no step, but the time between them.
     timed = list(zip(steps, medians, strict=True))
     total = sum(medians)
 
@@ -78,7 +79,7 @@ def _report(session: Session, feeds: dict[str, Any]) -> None:
 
     rows = [
         (
-            f"{seconds * 1e3:.3f}",
+            f"{seconds * 1e3:.4f}",
             share(seconds),
             f"{step.flops / seconds / 1e9:.1f}" if step.flops and seconds else "",
             step.kernel or "-",
@@ -89,13 +90,15 @@ def _report(session: Session, feeds: dict[str, Any]) -> None:
     print()
     print_table(("MS", "SHARE", "GFLOP/S", "KERNEL", "STEP"), rows, alignment=">>><<")
     print(
-        f"\n{total * 1e3:.3f} ms in {len(steps)} steps on {session.device}, "
+        f"\n{total * 1e3:.3f} ms in {len(steps) - 1} steps on {session.device}, "
         f"threads: {session.threads}. Each time is the median of {len(runs)} runs."
     )
-    untuned = sorted(((t, step.label) for step, t in timed if step.kernel is None), reverse=True)
+    untuned = sorted(
+        ((t, step.label) for step, t in timed[:-1] if step.kernel is None), reverse=True
+    )
     if not untuned:
         print("Every step ran in a tuned kernel.")
         return
     print(f"\nWith no tuned kernel, {share(sum(seconds for seconds, _ in untuned))} of the time:")
-    rows_untuned = [(f"{seconds * 1e3:.3f}", share(seconds), label) for seconds, label in untuned]
+    rows_untuned = [(f"{seconds * 1e3:.4f}", share(seconds), label) for seconds, label in untuned]
     print_table(("MS", "SHARE", "STEP"), rows_untuned, alignment=">><")
