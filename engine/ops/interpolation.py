@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from engine.ops.namespace import Array, Namespace
@@ -64,5 +65,5 @@ class Sampler:
                 # fmax and fmin also send NaN to the border.
                 position = xp.fmin(xp.fmax(tap.position, -1), size).astype(xp.int64)
                 index = index * (size + 2) + position + 1
-            weight = math.prod(tap.weight for tap in corner)
+            weight = reduce(xp.multiply, (tap.weight for tap in corner))
             yield xp.take(self._pixels, index, axis=0) * weight[..., None]

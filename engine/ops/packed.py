@@ -26,7 +26,7 @@ class Format(NamedTuple):
 def dequantize_packed(
     xp: Namespace, x: HostArray, *, format: str, shape: Sequence[int], output_dtype: int = 1
 ) -> Array:
-    elements, size, decode = choose("format", format, _formats())
+    elements, size, decode = choose("format", format, formats())
     require_at_least(CHECK, min(shape, default=-1), 0, "each size in shape")
     require_multiple(CHECK, shape[-1], elements, "the last size in shape")
     require_shape(CHECK, x.shape, (math.prod(shape) // elements * size,), "x")
@@ -36,13 +36,18 @@ def dequantize_packed(
 
 @op("SplitBytes", domain=PRIVATE)
 def split_bytes(xp: Namespace, packed: Array, *, bits: int) -> Array:
-    """The codes in the bytes of the last axis, each byte's low bits first."""
+    """The codes in the bytes of the last axis, low bits first."""
+    if 8 % bits:  # Codes straddle bytes.
+        count = packed.shape[-1] * 8 // bits
+        stream = split_bytes(xp, packed, bits=1)[..., : count * bits]
+        digits = stream.reshape(*packed.shape[:-1], count, bits)
+        return (digits << xp.arange(bits, dtype=xp.uint8)).sum(axis=-1, dtype=xp.uint8)
     codes = packed[..., None] >> xp.arange(0, 8, bits, dtype=xp.uint8) & (1 << bits) - 1
     return codes.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits)
 
 
 @cache
-def _formats() -> dict[str, Format]:
+def formats() -> dict[str, Format]:
     import gguf  # It is slow to import, and few models need it.
 
     kinds = (gguf.GGMLQuantizationType[name.upper()] for name in _LIBRARY_FORMATS)

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from engine.dims import Shape
 from engine.ops.choices import check_range, choose
-from engine.ops.claims import CHECK, require_shape
+from engine.ops.claims import CHECK, require_at_least, require_shape
 from engine.ops.namespace import Array, HostArray, Namespace
 from engine.ops.precision import widen
 from engine.ops.shapes import Assumptions, Operand
@@ -54,7 +54,7 @@ def rnn(
     output_sequence: int = 0,
 ) -> tuple[Array, ...]:
     layer = Layer(xp, w, r, bias, 1, direction, hidden_size)
-    functions = _activations(xp, activations or ["Tanh"] * 2, activation_alpha, activation_beta)
+    functions = layer.activations(activations, ["Tanh"], activation_alpha, activation_beta)
 
     def cell(way: int) -> Cell:
         f, (recurrence, recurrence_bias) = _clipped(xp, functions[way], clip), layer.recurrence(way)
@@ -84,8 +84,8 @@ def gru(
     output_sequence: int = 0,
 ) -> tuple[Array, ...]:
     layer = Layer(xp, w, r, bias, 3, direction, hidden_size)
-    names = activations or ["Sigmoid", "Tanh"] * 2
-    functions = _activations(xp, names, activation_alpha, activation_beta)
+    usual = ["Sigmoid", "Tanh"]
+    functions = layer.activations(activations, usual, activation_alpha, activation_beta)
     n = r.shape[-1]
 
     def cell(way: int) -> Cell:
@@ -131,8 +131,8 @@ def lstm(
     output_sequence: int = 0,
 ) -> tuple[Array, ...]:
     layer = Layer(xp, w, r, bias, 4, direction, hidden_size)
-    names = activations or ["Sigmoid", "Tanh", "Tanh"] * 2
-    functions = _activations(xp, names, activation_alpha, activation_beta)
+    usual = ["Sigmoid", "Tanh", "Tanh"]
+    functions = layer.activations(activations, usual, activation_alpha, activation_beta)
     n = r.shape[-1]
 
     def cell(way: int) -> Cell:
@@ -192,6 +192,24 @@ class Layer:
         bias = self.xp.zeros(ways * 2 * self.gates * n) if self.bias is None else self.bias
         self._biases = bias.astype(self.w.dtype).reshape(ways, 2, self.gates * n)
 
+    def activations(
+        self,
+        names: Sequence[str] | None,
+        usual: list[str],
+        alphas: Sequence[float],
+        betas: Sequence[float],
+    ) -> list[Activation]:
+        """Alphas and betas are dealt out in order, to the functions that take them."""
+        names, supplies = names or usual * len(self.r), (iter(alphas), iter(betas))
+        require_at_least(CHECK, len(names), len(usual) * len(self.r), "the number of activations")
+
+        def bind(name: str) -> Activation:
+            formula, defaults = choose("activation", name.lower(), ACTIVATIONS)
+            parameters = list(map(next, supplies, defaults))
+            return lambda x: formula(self.xp, x, *parameters)
+
+        return [bind(name) for name in names]
+
     def recurrence(self, way: int) -> tuple[Array, Array]:
         """The matrix that multiplies the hidden state, and the bias of that product."""
         return self.xp.ascontiguousarray(self.r[way].T), self._biases[way, 1]
@@ -241,20 +259,6 @@ class Layer:
             return None
         check_range("sequence length", lengths, steps + 1)
         return self.xp.arange(steps)[:, None, None] < self.xp.asarray(lengths)[:, None]
-
-
-def _activations(
-    xp: Namespace, names: Sequence[str], alphas: Sequence[float], betas: Sequence[float]
-) -> list[Activation]:
-    """Alphas and betas are dealt out in order, to the functions that take them."""
-    supplies = iter(alphas), iter(betas)
-
-    def bind(name: str) -> Activation:
-        formula, defaults = choose("activation", name.lower(), ACTIVATIONS)
-        parameters = list(map(next, supplies, defaults))
-        return lambda x: formula(xp, x, *parameters)
-
-    return [bind(name) for name in names]
 
 
 def _clipped(xp: Namespace, function: Activation, limit: float | None) -> Activation:

@@ -15,7 +15,6 @@ from engine.ops.broadcasting import along
 from engine.ops.choices import check_choice, choose
 from engine.ops.interpolation import cubic, triangle
 from engine.ops.namespace import NUMPY, Array, HostArray, Namespace
-from engine.ops.precision import widen
 from engine.ops.shapes import Assumptions, Operand, UnknowableError, static
 from engine.ops.table import op, shape_of
 
@@ -59,7 +58,7 @@ class Stretch:
                 start, end = (edge * (self.old - 1) for edge in self.crop)
                 if self.new == 1:
                     return position + (start + end) / 2
-                return np.linspace(start, end, self.new)
+                return np.linspace(start, end, self.new, dtype=np.float64)
         raise ValueError(f"coordinate_transformation_mode {transformation!r} is unknown")
 
     def _unscale(self, position: HostArray) -> HostArray:
@@ -92,7 +91,7 @@ def resize(
     stretches = _plan(
         x.shape, axes, roi if crops else None, scales, sizes, keep_aspect_ratio_policy
     )
-    y = x if mode == "nearest" else widen(x)
+    y = x if mode == "nearest" else x.astype(np.promote_types(x.dtype, np.float32), copy=False)
     outside = []
     for stretch in sorted(stretches, key=_cheapest_first):
         if stretch.new == stretch.old and not crops and stretch.scale == 1:

@@ -1,16 +1,22 @@
 """Operators on text, which is held on the host in object arrays of str."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import re2
 
 from engine.ops.choices import choose
-from engine.ops.namespace import HostArray, Namespace
+from engine.ops.namespace import Array, HostArray, Namespace
 from engine.ops.table import op
 
 TEXT_START, TEXT_END = "\x02", "\x03"
+
+CASE_CHANGES: dict[str, Callable[[str], str]] = {
+    "NONE": str,
+    "LOWER": str.lower,
+    "UPPER": str.upper,
+}
 
 
 @op("StringConcat", host=["x", "y"])
@@ -31,9 +37,8 @@ def string_normalizer(
     """Case follows Unicode's default rules in every locale, so that all hosts agree."""
     if x.ndim == 0 or x.shape[:-1] not in ((), (1,)):
         raise ValueError(f"the input has shape {x.shape}, not [C] or [1, C]")
-    changes = {"NONE": str, "LOWER": str.lower, "UPPER": str.upper}
-    change = choose("case_change_action", case_change_action, changes)
-    fold = changes["NONE" if is_case_sensitive or not stopwords else "LOWER"]
+    change = choose("case_change_action", case_change_action, CASE_CHANGES)
+    fold = CASE_CHANGES["NONE" if is_case_sensitive else "LOWER"]
     dropped = set(map(fold, stopwords))
     kept = [change(text) for text in x.flat if fold(text) not in dropped]
     if x.size and not kept:
@@ -44,14 +49,14 @@ def string_normalizer(
 @op("StringSplit", host=["x"])
 def string_split(
     xp: Namespace, x: HostArray, *, delimiter: str = "", maxsplit: int = -1
-) -> tuple[HostArray, HostArray]:
-    rows = [text.split(delimiter or None, maxsplit) for text in x.flat]
+) -> tuple[HostArray, Array]:
+    rows = [text.split(delimiter or None, maxsplit) if text else [] for text in x.flat]
     counts = np.array([len(row) for row in rows], np.int64)
     return _padded(rows, "", x.shape), xp.asarray(counts.reshape(x.shape))
 
 
 @op("RegexFullMatch", host=["x"])
-def regex_full_match(xp: Namespace, x: HostArray, *, pattern: str) -> HostArray:
+def regex_full_match(xp: Namespace, x: HostArray, *, pattern: str) -> Array:
     regex = _compile(pattern)
     matches = np.array([regex.fullmatch(text) is not None for text in x.flat], bool)
     return xp.asarray(matches.reshape(x.shape))

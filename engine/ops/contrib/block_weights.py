@@ -16,6 +16,7 @@ from engine.ops.contrib.spelling import MICROSOFT, add, count_to, rank_of, refus
 from engine.ops.namespace import NUMPY, HostArray
 from engine.ops.packed import split_bytes
 from engine.ops.private import PRIVATE
+from engine.ops.shapes import static
 from engine.ops.table import lowering
 
 if TYPE_CHECKING:
@@ -49,10 +50,10 @@ def matmul_n_bits(
     weight_prepacked: int = 0,
 ) -> Any:
     """`accuracy_level` permits computing in less precision, which is never done."""
-    check_choice("bits", bits, (2, 4, 8))
+    check_choice("bits", bits, range(2, 9))
     require_at_least(CHECK, min(K, N, block_size), 1, "each of K, N and block_size")
     refuse(weight_prepacked=weight_prepacked)
-    steps = _known(scales, "scales").reshape(N, ceil_divide(K, block_size))
+    steps = _known(scales, "scales").reshape(N, static(ceil_divide(K, block_size)))
     codes = split_bytes(NUMPY, _known(packed, "B").reshape(N, -1), bits=bits)[:, :K]
     require_shape(CHECK, codes.shape, (N, K), "B, unpacked,")
     block = (
@@ -140,4 +141,4 @@ def gather_block_quantized(
 def _known(value: Any, name: str) -> HostArray:
     if value.constant is None:
         raise ValueError(f"{name} must be an initialiser that requests cannot override")
-    return value.constant
+    return np.asarray(value.constant)

@@ -121,6 +121,44 @@ def average_pool(
     return _unary(g, _in_layout(g, pool, channels_last, len(kernel_shape) + 2), x, parameters)
 
 
+@lowering("QLinearConv", domain=MICROSOFT)
+def conv(
+    g: Builder,
+    x: Value,
+    *rest: Value | None,
+    auto_pad: str = "NOTSET",
+    channels_last: int = 0,
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Any:
+    layout = {"auto_pad": auto_pad, "dilations": dilations, "pads": pads, "strides": strides}
+
+    def formula(image: Value) -> Any:
+        return g.QLinearConv(image, *rest, group=group, kernel_shape=kernel_shape, **layout)
+
+    return _in_layout(g, formula, channels_last)(x)
+
+
+@lowering("NhwcMaxPool", domain=MICROSOFT)
+def max_pool(
+    g: Builder,
+    x: Value,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Any:
+    layout = {"auto_pad": auto_pad, "dilations": dilations, "pads": pads, "strides": strides}
+    pool = partial(g.MaxPool, kernel_shape=kernel_shape, ceil_mode=ceil_mode, **layout)
+    return _in_layout(g, pool, 1, len(kernel_shape) + 2)(x)
+
+
 def _in_layout(
     g: Builder, formula: Callable[[Any], Any], channels_last: int, rank: int | None = None
 ) -> Callable[[Any], Any]:

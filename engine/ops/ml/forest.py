@@ -7,7 +7,7 @@ from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy.sparse.csgraph
+import scipy
 
 from engine.dims import Shape
 from engine.ops.choices import check_choice, check_range

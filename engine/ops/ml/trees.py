@@ -113,7 +113,7 @@ def _listed_trees(
     thresholds = _floats(nodes_values, nodes_values_as_tensor)
     missing = nodes_missing_value_tracks_true or [0] * len(tests)
     lists = [nodes_treeids, nodes_nodeids, nodes_featureids, nodes_truenodeids, nodes_falsenodeids]
-    if any(len(values) != len(tests) for values in [*lists, missing, thresholds.ravel()]):
+    if {*map(len, lists), len(missing), len(thresholds)} != {len(tests)}:
         raise ValueError("the nodes_* attributes differ in length")
     tree, node, features, if_true, if_false = map(_integers, lists)
 

@@ -1,16 +1,17 @@
 """DetectionOutput: from an SSD's offsets and confidences to a list of detections."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
+from engine.dims import product
 from engine.ops.choices import check_choice
 from engine.ops.claims import CHECK, require_multiple, require_rank
 from engine.ops.namespace import Array, HostArray, Namespace
 from engine.ops.openvino import OPENVINO
 from engine.ops.precision import widen
 from engine.ops.regions import best_first, suppress
+from engine.ops.shapes import static
 from engine.ops.table import op
 
 _INPUTS = ["offsets", "confidences", "priors", "objectness", "refinements"]
@@ -50,8 +51,11 @@ def detection_output(
     check_choice("code_type", coding, ("CORNER", "CENTER_SIZE"))
     require_rank(priors, "the priors", 3, 3)
     images, most = len(offsets), int(np.ravel(keep_top_k)[0])
-    count = require_multiple(CHECK, priors.shape[2], 4 if normalized else 5, "the priors' length")
-    classes = require_multiple(CHECK, math.prod(confidences.shape[1:]), count, "the confidences")
+    prior_size = 4 if normalized else 5
+    count = static(require_multiple(CHECK, priors.shape[2], prior_size, "the priors' length"))
+    classes = static(
+        require_multiple(CHECK, product(confidences.shape[1:]), count, "the confidences")
+    )
     scores = widen(confidences).reshape(images, count, classes)
 
     # Boxes are [image, prior, class or 1, corner].
