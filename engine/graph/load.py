@@ -1,8 +1,11 @@
 """From the bytes of an ONNX file to a graph. All that can be refused is refused here."""
 
+import os
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from onnx import GraphProto, TypeProto, ValueInfoProto
@@ -10,16 +13,17 @@ from onnx import GraphProto, TypeProto, ValueInfoProto
 from engine.dims import Dim, new_symbol
 from engine.errors import ModelError
 from engine.graph.ir import Graph, Value
+from engine.graph.loading.files import Bytes, ExternalData, opened, page_out, read
 from engine.graph.loading.importer import Importer, live_graph
 from engine.graph.loading.scope import Scope
-from engine.graph.loading.source import Bytes, Files, parse, read
+from engine.graph.loading.source import parse
 from engine.graph.loading.survey import Survey
-from engine.graph.loading.tensors import TensorReader
+from engine.graph.loading.tensors import TensorReader, external_locations
 from engine.graph.loading.types import Types, declared_shape, fixed_sizes, numpy_dtype, type_name
 from engine.ops.namespace import HostArray
 from engine.signature import Signature, ValueSpec
 
-__all__ = ["Model", "load", "read"]
+__all__ = ["Model", "external_files", "load", "read"]
 
 _FIRST_IR_WITH_DEFAULTS = 4
 """Before it, every initialiser had to be listed as an input, so being one meant nothing."""
@@ -32,19 +36,29 @@ class Model:
     """Describes the graph's inputs and outputs, in the same order."""
 
 
-def load(data: Bytes, files: Files) -> Model:
-    """Load what `read` gave: `load(*read(path))`."""
+def external_files(model: str | os.PathLike[str]) -> dict[str, Path]:
+    """The external data that a model needs from its folder, as `Session` takes it for `files`."""
+    with _refusing_depth(), opened(model) as file:
+        locations = external_locations(Survey(parse(file.read())).tensors)
+    return {path.name: path for path in ExternalData(model, None).find(locations).values()}
+
+
+@contextmanager
+def _refusing_depth() -> Iterator[None]:
     try:
-        return _load(data, files)
+        yield
     except RecursionError:
         raise ModelError("the model's functions or subgraphs are nested too deeply") from None
 
 
-def _load(data: Bytes, files: Files) -> Model:
+@_refusing_depth()
+def load(data: Bytes, external: ExternalData) -> Model:
+    """Load what `read` gave: `load(*read(path))`."""
     model = parse(data)
+    page_out(data)
     survey = Survey(model)
     types = Types()
-    importer = Importer(survey.functions, TensorReader(survey.tensors, files), types)
+    importer = Importer(survey.functions, TensorReader(survey.tensors, external), types)
     scope = Scope(types, survey.opsets)
 
     constants = importer.initializers(model.graph)

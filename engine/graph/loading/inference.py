@@ -1,5 +1,4 @@
-"""The types of a node's outputs, import numpy as np
-from onnx's inference where it has an answer."""
+"""The types of a node's outputs, from onnx's inference where it has an answer."""
 
 from collections.abc import Sequence
 from contextlib import suppress

@@ -1,21 +1,13 @@
-"""From a file to its bytes, and from bytes to an ONNX message."""
+"""From bytes to an ONNX message."""
 
-import mmap
-import os
 import re
-from collections.abc import Iterable, Mapping
-from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterable
 
 from google.protobuf.message import DecodeError
 from onnx import ModelProto
 
 from engine.errors import ModelError
-
-Bytes: TypeAlias = bytes | bytearray | memoryview
-
-Files: TypeAlias = Mapping[str, Path] | Path
-"""Where external data may come from: these files by name, or the folder that holds the model."""
+from engine.graph.loading.files import Bytes
 
 # How files begin that people mistake for ONNX models.
 _OTHER_FORMATS = {
@@ -32,32 +24,6 @@ _OTHER_FORMATS = {
     rb"\x1f\x8b": "compressed with gzip; unpack it first",
     rb"\s*[{\[]": "JSON text",
 }
-
-
-class Source(NamedTuple):
-    """The arguments of `load`."""
-
-    data: Bytes
-    files: Files
-
-
-def read(model: str | os.PathLike[str] | Bytes, files: Mapping[str, Path] | None = None) -> Source:
-    """A model's bytes and the place of its external data, with nothing parsed yet."""
-    if isinstance(model, Bytes):
-        return Source(model, files or {})
-    path = Path(model)
-    return Source(map_file(path), path.parent if files is None else files)
-
-
-def map_file(path: Path) -> memoryview:
-    """A read-only view of a file, which stays mapped for as long as anything refers to it."""
-    try:
-        with path.open("rb") as file:
-            if os.fstat(file.fileno()).st_size == 0:
-                return memoryview(b"")
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    except OSError as error:
-        raise ModelError(f"cannot read '{path}': {error.strerror}") from error
 
 
 def parse(data: Bytes) -> ModelProto:

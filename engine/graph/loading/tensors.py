@@ -1,14 +1,14 @@
-"""Tensors in a model, as read-only arrays. External ones are mapped, not read."""
+"""Tensors in a model, as read-only arrays. External ones are views of their file."""
 
 import math
 from collections.abc import Iterable
-from pathlib import Path, PureWindowsPath
 
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
 from engine.errors import ModelError
-from engine.graph.loading.source import Files, map_file, require_text
+from engine.graph.loading.files import ExternalData
+from engine.graph.loading.source import require_text
 from engine.graph.loading.types import numpy_dtype
 from engine.ops.namespace import HostArray
 
@@ -33,21 +33,13 @@ def read_only(array: HostArray) -> HostArray:
     return view
 
 
+def external_locations(tensors: Iterable[TensorProto]) -> set[str]:
+    return {_external_fields(t).get("location", "") for t in tensors if _is_external(t)}
+
+
 class TensorReader:
-    def __init__(self, tensors: Iterable[TensorProto], files: Files) -> None:
-        """Find and map the external data of all these tensors."""
-        locations = {_external_fields(t).get("location", "") for t in tensors if _is_external(t)}
-        paths = {location: _locate(location, files) for location in sorted(locations)}
-        found = {location: path for location, path in paths.items() if path and path.is_file()}
-        if missing := [location for location in paths if location not in found]:
-            remedy = "put beside it" if isinstance(files, Path) else "supplied with it"
-            raise ModelError(
-                f"missing external data: the model needs {', '.join(map(repr, missing))} "
-                f"to be {remedy}"
-            )
-        if not isinstance(files, Path) and len(set(found.values())) < len(set(map(Path, found))):
-            raise ModelError(f"external data files must differ in name, but are {sorted(found)}")
-        self._mapped = {location: map_file(path) for location, path in found.items()}
+    def __init__(self, tensors: Iterable[TensorProto], external: ExternalData) -> None:
+        self._files = external.read(external_locations(tensors))
 
     def read(self, tensor: TensorProto | SparseTensorProto) -> HostArray:
         name = tensor.name if isinstance(tensor, TensorProto) else tensor.values.name
@@ -78,7 +70,7 @@ class TensorReader:
     def _external_bytes(self, tensor: TensorProto, size: int) -> memoryview:
         fields = _external_fields(tensor)
         location, offset = fields["location"], int(fields.get("offset", 0))
-        file = self._mapped[location]
+        file = memoryview(self._files[location])
         if int(fields.get("length", size)) != size:
             raise ValueError(f"its shape takes {size} bytes, but its length is {fields['length']}")
         if not 0 <= offset <= len(file) - size:
@@ -111,15 +103,3 @@ def _is_external(tensor: TensorProto) -> bool:
 def _external_fields(tensor: TensorProto) -> dict[str, str]:
     require_text(entry.value for entry in tensor.external_data)
     return {entry.key: entry.value for entry in tensor.external_data}
-
-
-def _locate(location: str, files: Files) -> Path | None:
-    path = PureWindowsPath(location)  # It knows both separators, and drives.
-    if not path.name:
-        raise ModelError(f"the external data location {location!r} names no file")
-    if not isinstance(files, Path):
-        return Path(files[path.name]) if path.name in files else None
-    # Links are followed: the folder is the caller's own, and download caches are made of them.
-    if path.anchor or ".." in path.parts:
-        raise ModelError(f"the external data location {location!r} is outside the model's folder")
-    return files.joinpath(*path.parts)
