@@ -62,6 +62,8 @@ _FLOATS: dict[str, Emitter] = {
     "divide": operator.truediv,
     "reciprocal": partial(operator.truediv, 1.0),
     "absolute": _intrinsic("fabs"),
+    "fmax": lambda a, b: (maths.is_nan(b) | (a > b)).where(a, b),
+    "fmin": lambda a, b: (maths.is_nan(b) | (a < b)).where(a, b),
     "isinf": lambda x: x.intrinsic("fabs").equals(math.inf),
     **{name: _intrinsic(name) for name in ("sqrt", "floor", "ceil", "trunc", "rint")},
 }

@@ -180,6 +180,10 @@ class Expr:
         builder, result = self.builder, llvm_type(dtype, self.lanes)
         if self.dtype.kind == "f" and dtype.kind != "f":
             # A plain conversion is undefined out of range. Narrow types wrap, as in numpy.
+            if self.dtype == FLOAT32 and np.can_cast(dtype, INT32):  # this way stays in vectors
+                safe = (self.intrinsic("fabs") < 2.0**31).where(self, -(2.0**31))
+                whole = builder.fptosi(safe.llvm, llvm_type(INT32, self.lanes))
+                return Expr(builder, whole, INT32, self.lanes).astype(dtype)
             wide = dtype if dtype.itemsize == 8 else INT64
             model = constant(builder, 0, wide, self.lanes)
             name = (

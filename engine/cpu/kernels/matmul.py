@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from engine.cpu.codegen.function import CACHE_LINE
-from engine.cpu.codegen.values import FLOAT32, INT64, Index, Pointer, smaller
+from engine.cpu.codegen.values import INT64, Index, Pointer, smaller
 from engine.cpu.kernel import Blocks, Kernel, Task
 from engine.cpu.kernels import tiles
 from engine.cpu.kernels.epilogue import Epilogue, Store
+from engine.cpu.kernels.multipliers import operand_types
 from engine.dims import Dim, ceil_divide
 from engine.ops.namespace import HostArray
 from engine.runtime.view import Address, Loops, View
@@ -150,7 +151,7 @@ class MatMul(Kernel):
         tap_count = _tabulate(k, k.nest(self.taps), [taps])
         width, depth = self.width, k.size(self.depth)
         pace = tiles.prefetch_pace(width, row_count)
-        tile = k.stack(FLOAT32, tiles.ROWS * width)
+        tile = k.stack(operand_types(self.panels.buffer.dtype)[1], tiles.ROWS * width)
 
         for column in k.range(*columns, width):
             panel = k.pointer(self.panels) + panels_offset + column * tap_count * depth

@@ -8,7 +8,8 @@ from functools import cache
 from engine.cpu.codegen.function import Function
 from engine.cpu.codegen.jit import MachineCode
 from engine.cpu.codegen.target import Target
-from engine.cpu.codegen.values import FLOAT32, INT64, Expr, Index, Pointer, larger
+from engine.cpu.codegen.values import FLOAT32, INT64, DType, Expr, Index, Pointer, larger
+from engine.cpu.kernels.multipliers import multiply_add, operand_types, terms_per_lane
 from engine.dims import Dim, ceil_divide
 
 ROWS = 6
@@ -52,7 +53,7 @@ class Product:
         if taps is None:
             taps = f.stack(INT64, 1), 1
             taps[0][0] = 0
-        code = _compile(f.target, self.width, self.step)
+        code = _compile(f.target, self.width, self.step, self.panel.dtype)
         ahead = self.panel if ahead is None else ahead
         f.call(code, count, self.a, self.rows, *taps, self.depth, self.panel, self.out, ahead, pace)
 
@@ -68,28 +69,32 @@ def prefetched_by_tile(depth: Index, pace: Index) -> Index:
 
 
 @cache
-def _compile(target: Target, width: int, step: int) -> MachineCode:
-    return MachineCode(write_tiles(target, width, step))
+def _compile(target: Target, width: int, step: int, dtype: DType) -> MachineCode:
+    return MachineCode(write_tiles(target, width, step, dtype))
 
 
-def write_tiles(target: Target, width: int, step: int) -> Function:
-    f = Function(target, [None, FLOAT32, INT64, INT64, None, None, FLOAT32, FLOAT32, FLOAT32, None])
+def write_tiles(target: Target, width: int, step: int, dtype: DType = FLOAT32) -> Function:
+    """`dtype` is the panel's."""
+    (row_type, sum_type), terms = operand_types(dtype), terms_per_lane(target, dtype)
+    f = Function(target, [None, row_type, INT64, INT64, None, None, dtype, sum_type, dtype, None])
     count, a, rows, taps, tap_count, depth, panel, out, ahead, pace = f.parameters
     prefetched = f.variable(0)
 
     def tile(first: Expr, height: int) -> None:
-        sums = [f.variable(f.constant(0, lanes=width)) for _ in range(height)]
+        sums = [f.variable(f.constant(0, sum_type, width)) for _ in range(height)]
         for tap in f.range(tap_count):
             sources = [a + taps[tap] + rows[first + row] for row in range(height)]
             weights = panel + tap * depth * width
-            for d, unroll in f.spans(depth, [_UNROLL]):
-                for _ in range(_PREFETCHES if unroll > 1 else 0):
+            # Pairs are not unrolled: LLVM would regroup the sums, spill them, and lose vpdpwssd.
+            pairs = ((d, terms) for d in f.range(0, depth, terms))
+            for d, span in f.spans(depth, [_UNROLL]) if terms == 1 else pairs:
+                for _ in range(_PREFETCHES * span // _UNROLL):
                     (ahead + prefetched.value).prefetch()
                     prefetched.value += pace
-                for u in range(unroll):
-                    b = (weights + d * width + u * width).load(width)
+                for u in range(0, span, terms):
+                    b = (weights + d * width + u * width).load(terms * width)
                     for source, total in zip(sources, sums, strict=True):
-                        total.value = b.multiply_add((source + d * step)[u * step], total.value)
+                        total.value = multiply_add(source + d * step + u * step, b, total.value)
         for row, total in enumerate(sums):
             (out + first * width + row * width).store(total.value)
 

@@ -105,9 +105,15 @@ class Context:
     ) -> View:
         return View.dense(Buffer(np.dtype(dtype), product(shape)), shape, order)
 
-    def prepared(self, key: Hashable, shape: Shape, fill: Callable[[HostArray], None]) -> View:
-        """Float32 weights in a kernel's own layout, made at load and once for each `key`."""
-        view = View.dense(Buffer(np.dtype(np.float32), product(shape), fill), shape)
+    def prepared(
+        self,
+        key: Hashable,
+        shape: Shape,
+        fill: Callable[[HostArray], None],
+        dtype: Any = np.float32,
+    ) -> View:
+        """Weights in a kernel's own layout, made at load and once for each `key`."""
+        view = View.dense(Buffer(np.dtype(dtype), product(shape), fill), shape)
         return self._prepared.setdefault((key, shape), view)
 
     def epilogue(self, order: Sequence[int] | None = None) -> Epilogue:
