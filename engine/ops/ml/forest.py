@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 """In the order of TreeEnsemble's codes."""
+SUMS = ("AVERAGE", "SUM")
 
 WALKS_PER_PASS = 1 << 15
 """So many pairs of a row and a tree keep the temporaries in the cache."""
@@ -83,16 +84,16 @@ def score(g: Builder, x: Value, trees: Trees, aggregate: str) -> Any:
     members = np.concatenate([trees.members, trees.thresholds[equalities]])
     categories, category = np.unique(members, return_inverse=True)
     owners = np.concatenate([trees.member_branches, equalities])
+    sets = categories, np.unique(_membership(owners, category, categories))
     return g.Forest(
-        *_leaf_tables(trees),
+        *_leaf_tables(trees, adds=aggregate in SUMS),
         as_rows(g, x, dtype),
         trees.roots,
         trees.features,
         thresholds,
         children,
         trees.missing_is_true.astype(bool) ^ negated,
-        categories,
-        np.unique(_membership(owners, category, categories)),
+        *(sets if len(categories) else ()),
         aggregate=aggregate,
         targets=trees.targets,
         width=int(trees.features.max(initial=-1)) + 1,
@@ -129,9 +130,11 @@ def _largest_passing(thresholds: HostArray, strict: HostArray, dtype: type) -> H
     return np.where(fails, below, rounded)
 
 
-def _leaf_tables(trees: Trees) -> tuple[HostArray, HostArray]:
+def _leaf_tables(trees: Trees, *, adds: bool) -> tuple[HostArray, HostArray]:
     """Each leaf's weights and their targets, padded with one past the last target."""
     order = np.argsort(trees.vote_leaves, kind="stable")
+    if adds:  # most leaves of a random forest give zero to all classes but one
+        order = order[trees.vote_weights[order] != 0]
     leaves = trees.vote_leaves[order]
     slots = np.arange(len(leaves)) - np.searchsorted(leaves, leaves)
     weights = np.zeros((trees.leaves, slots.max(initial=0) + 1))
@@ -157,8 +160,8 @@ def forest(
     thresholds: Array,
     children: Array,
     missing_passes: Array,
-    categories: Array,
-    memberships: Array,
+    categories: Array | None = None,
+    memberships: Array | None = None,
     *,
     aggregate: str,
     targets: int,
@@ -180,7 +183,7 @@ def forest(
         for _ in range(branches):
             value = cells.take(row_start + features.take(node))
             passes = value <= thresholds.take(node)
-            if len(categories):
+            if categories is not None and memberships is not None:
                 fact = _membership(node, find(xp, categories, value), categories)
                 passes |= find(xp, memberships, fact) < len(memberships)
             if has_missing:
@@ -217,7 +220,7 @@ def _aggregate(xp: Namespace, weights: Array, targets: Array, count: int, aggreg
     rows, trees, _ = weights.shape
     cells = (targets + xp.arange(rows)[:, None, None] * (count + 1)).ravel()
     size = rows * (count + 1)
-    if aggregate in ("SUM", "AVERAGE"):
+    if aggregate in SUMS:
         scores = xp.bincount(cells, weights.ravel(), size)
         scores = scores / trees if aggregate == "AVERAGE" else scores
     else:
