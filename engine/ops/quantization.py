@@ -1,6 +1,8 @@
 """Converting between real numbers and scaled codes: `real = (code - zero_point) * scale`."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import ml_dtypes
 import numpy as np
@@ -13,8 +15,13 @@ from engine.ops.cast import cast
 from engine.ops.claims import CHECK, require_shape
 from engine.ops.namespace import Array, Namespace
 from engine.ops.precision import dtype_of, is_float, value_range, widen
+from engine.ops.private import PRIVATE
 from engine.ops.shapes import Assumptions, Operand
-from engine.ops.table import op, shape_of
+from engine.ops.table import lowering, op, shape_of
+
+if TYPE_CHECKING:
+    from engine.graph.builder import Builder
+    from engine.graph.ir import Value
 
 
 @op("QuantizeLinear")
@@ -30,29 +37,40 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,
 ) -> Array:
-    if zero_point is None:
-        dtype = dtype_of(output_dtype) if output_dtype else np.dtype(np.uint8)
-    else:
-        dtype = zero_point.dtype
-        if output_dtype and dtype_of(output_dtype) != dtype:
-            raise ValueError(f"output_dtype is {dtype_of(output_dtype)}, the zero point {dtype}")
-        zero_point = _spread(xp, zero_point.astype(xp.float32), x.shape, axis, block_size)
+    parameters = (_spread(xp, p, x.shape, axis, block_size) for p in (scale, zero_point))
+    return quantize(
+        xp, x, *parameters, output_dtype=output_dtype, precision=precision, saturate=saturate
+    )
+
+
+@op("Quantize", domain=PRIVATE, elementwise=True)
+def quantize(
+    xp: Namespace,
+    x: Array,
+    scale: Array,
+    zero_point: Array | None = None,
+    *,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Array:
+    """Round to even, shift and saturate. NaN becomes the lowest code of an integer type."""
+    dtype = dtype_of(output_dtype) if output_dtype else np.dtype(np.uint8)
+    if zero_point is not None:
+        if output_dtype and dtype != zero_point.dtype:
+            raise ValueError(f"output_dtype is {dtype}, the zero point {zero_point.dtype}")
+        dtype, zero_point = zero_point.dtype, zero_point.astype(xp.float32)
     division = dtype_of(precision) if precision else scale.dtype
     if division == ml_dtypes.float8_e8m0fnu:
         division = np.dtype(np.float32)
-    divisor = _spread(xp, scale.astype(division, copy=False), x.shape, axis, block_size)
-    steps = widen(xp.asarray(x.astype(division, copy=False) / divisor))
-    if not is_float(dtype):
-        return to_codes(xp, steps, zero_point, dtype)
-    shifted = steps if zero_point is None else xp.where(zero_point == 0, steps, steps + zero_point)
-    return cast(xp, shifted, to=np_dtype_to_tensor_dtype(dtype), saturate=saturate)
-
-
-def to_codes(xp: Namespace, steps: Array, zero_point: Array | None, dtype: Any) -> Array:
-    """Round to even, shift and saturate. NaN becomes the lowest code."""
+    steps = widen(xp.asarray(x.astype(division, copy=False) / scale.astype(division, copy=False)))
+    if is_float(dtype):
+        if zero_point is not None:
+            steps = xp.where(zero_point == 0, steps, steps + zero_point)
+        return cast(xp, steps, to=np_dtype_to_tensor_dtype(dtype), saturate=saturate)
     lowest, highest = value_range(dtype)
     codes = xp.rint(steps) if zero_point is None else xp.rint(steps) + zero_point
-    return xp.minimum(xp.fmax(codes, int(lowest)), int(highest)).astype(dtype)
+    return xp.fmin(xp.fmax(codes, int(lowest)), int(highest)).astype(dtype)
 
 
 @op("DequantizeLinear")
@@ -66,10 +84,18 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Array:
-    y = xp.array(x, xp.float32)
+    parameters = (_spread(xp, p, x.shape, axis, block_size) for p in (scale, zero_point))
+    return dequantize(xp, x, *parameters, output_dtype=output_dtype)
+
+
+@op("Dequantize", domain=PRIVATE, elementwise=True)
+def dequantize(
+    xp: Namespace, x: Array, scale: Array, zero_point: Array | None = None, *, output_dtype: int = 0
+) -> Array:
+    steps = x.astype(xp.float32)
     if zero_point is not None:
-        y -= _spread(xp, zero_point.astype(xp.float32), x.shape, axis, block_size)
-    y *= _spread(xp, scale.astype(xp.float32, copy=False), x.shape, axis, block_size)
+        steps = steps - zero_point.astype(xp.float32)
+    y = steps * scale.astype(xp.float32, copy=False)
     return y.astype(dtype_of(output_dtype) if output_dtype else scale.dtype, copy=False)
 
 
@@ -78,24 +104,32 @@ def unchanged_shape(assume: Assumptions, x: Operand, *_: Operand | None, **__: i
     return x.shape
 
 
-@op("DynamicQuantizeLinear")
-def dynamic_quantize_linear(xp: Namespace, x: Array) -> tuple[Array, Array, Array]:
+@lowering("DynamicQuantizeLinear")
+def dynamic_quantize_linear(g: Builder, x: Value) -> Any:
+    low, high = g.RangeWithZero(x, outputs=2, domain=PRIVATE)
+    scale = g.Where(g.Equal(high, low), np.float32(1), g.Div(g.Sub(high, low), np.float32(255)))
+    zero_point = g.QuantizeLinear(g.Neg(low), scale)
+    return g.QuantizeLinear(x, scale, zero_point), scale, zero_point
+
+
+@op("RangeWithZero", domain=PRIVATE)
+def range_with_zero(xp: Namespace, x: Array) -> tuple[Array, Array]:
+    """The ends of the least range that holds every element, and zero."""
     zero = xp.zeros((), x.dtype)
-    low, high = (xp.minimum(x.min(), zero), xp.maximum(x.max(), zero)) if x.size else (zero, zero)
-    scale = xp.where(high == low, 1, (high - low) / 255)
-    zero_point = to_codes(xp, -low / scale, None, np.dtype(np.uint8))
-    return to_codes(xp, x / scale, zero_point, zero_point.dtype), scale, zero_point
+    return (xp.minimum(x.min(), zero), xp.maximum(x.max(), zero)) if x.size else (zero, zero)
 
 
-@shape_of(dynamic_quantize_linear)
-def dynamic_quantize_linear_shape(assume: Assumptions, x: Operand) -> list[Shape]:
-    return [x.shape, (), ()]
+@shape_of(range_with_zero)
+def range_with_zero_shape(assume: Assumptions, x: Operand) -> list[Shape]:
+    return [(), ()]
 
 
 def _spread(
-    xp: Namespace, parameter: Array, shape: tuple[int, ...], axis: int, block_size: int
+    xp: Namespace, parameter: Array | None, shape: tuple[int, ...], axis: int, block_size: int
 ) -> Array:
     """A scale or zero point for the tensor, each slice or each block, made to broadcast."""
+    if parameter is None:
+        return None
     if parameter.size == 1:
         return parameter.reshape(())
     axis, what = normalize_axis(axis, len(shape)), "the scale or zero point"

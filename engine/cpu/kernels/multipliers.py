@@ -19,7 +19,7 @@ def operand_types(weights: DType) -> tuple[DType, DType]:
 
 def terms_per_lane(target: Target, weights: DType) -> int:
     """How many neighbours along the depth one instruction sums. A panel keeps them adjacent."""
-    return 2 if weights.kind != "f" and target.is_x86 else 1
+    return 2 if weights.kind != "f" and target.has("sse2") else 1
 
 
 def multiply_add(row: Pointer, weights: Expr, total: Expr) -> Expr:
