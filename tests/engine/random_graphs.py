@@ -209,13 +209,13 @@ def recipe_case(name, seed, opset=None):
     raise AssertionError(f"{name} fits no input")
 
 
-def random_case(seed, steps=5):
+def random_case(seed, steps=5, recipes=RECIPES):
     """A graph of several recipes, with branches that meet and inner values as outputs."""
     draft = Draft(seed)
     values = [draft.input(draft.floats(draft.sizes(draft.choice([2, 3, 3, 4, 4]))))]
     outputs = []
     while len(values) <= steps:
-        name = draft.choice(list(RECIPES))
+        name = draft.choice(list(recipes))
         # A step such as ArgMax would turn rounding upstream into a different answer.
         x = values[0] if name in SOURCES else draft.choice([values[-1]] * 8 + values)
         results = draft.attempt(RECIPES[name], x)

@@ -43,18 +43,20 @@ class BrokenGuardError(AssertionError):
     """A session would have left its kernels for the general path."""
 
 
-def check(proto, *feeds, kernels=None, lanes=None, rtol=1e-4, atol=1e-5):
+def check(proto, *feeds, kernels=None, python=(), lanes=None, rtol=1e-4, atol=1e-5):
     """Compile once, and compare on each of `feeds`.
 
     `kernels` names exactly the steps that must run, in any order and number: a kernel by its class
-    and a node left to Python as `python:Name`. By default, any kernels may run but no Python.
+    and a node left to Python as `python:Name`. By default any kernels may run, but in Python only
+    the operators that `python` lists.
     """
     compiled = Compiled(proto, lanes)
     try:
         if kernels is None:
-            assert not [step for step in compiled.steps if step.startswith("python:")]
+            left = {step for step in compiled.steps if step.startswith("python:")}
+            assert left <= {f"python:{name}" for name in python}, left
         else:
-            assert set(compiled.steps) == set(kernels)
+            assert set(compiled.steps) == set(kernels), compiled.steps
         for each in feeds:
             assert_same(compiled.run(each), compiled.reference(each), rtol, atol)
     except Exception as error:
@@ -81,8 +83,7 @@ class Compiled:
                 self.steps += [f"python:{node.name}" for node in nodes]
                 continue
             context = Context(self.target)
-            for group in groups:
-                context.lower(group)
+            context.lower_all(groups)
             made = [value for group in groups for value in group.outputs]
             leaving = [x for x in made if any(reader not in nodes for reader in consumers[x])]
             self._stages.append((context, {value: context.export(value) for value in leaving}))
