@@ -13,6 +13,7 @@ from engine.cpu.kernels.matmul import MatMul
 from engine.cpu.kernels.reductions import Reduce
 from engine.cpu.kernels.winograd import Transform, Winograd, transform_weights
 from engine.cpu.lowering.context import Context, gives_float32, innermost, lowers
+from engine.cpu.lowering.integer_panels import is_centered, packed_integers
 from engine.cpu.lowering.movement import padded
 from engine.cpu.lowering.products import packed
 from engine.dims import Shape, ceil_divide, product, typical
@@ -47,6 +48,27 @@ def conv(c: Context, node: Node) -> None:
     else:
         image = _surrounded(c, x, window.pads_before, window.pads_after, 0)
         _correlate(c, epilogue, _windows(image, window), key, weights, groups)
+
+
+def _sums_channel_pairs(node: Node) -> bool:
+    weights = node.operands()[1].contents
+    if weights is None or not is_centered(node):
+        return False
+    return bool(node.attributes["group"] == 1 or weights.shape[_CHANNELS] % 2 == 0)
+
+
+@lowers("ConvInteger", when=_sums_channel_pairs)
+def conv_integer(c: Context, node: Node) -> None:
+    x, weights = c.view(node.inputs[0]), node.operands()[1].contents
+    window = conv_window(Assumptions(), *node.operands()[:2], **node.attributes)
+    if weights.shape[_CHANNELS] % 2:  # a channel of zeros completes the last pair
+        widths = [(0, 0), (0, 1), *zip(window.pads_before, window.pads_after, strict=True)]
+        image = padded(c, x, widths, 0, innermost(_CHANNELS, x.ndim))
+        weights = np.insert(weights, weights.shape[_CHANNELS], 0, _CHANNELS)
+    else:
+        image = _surrounded(c, x, window.pads_before, window.pads_after, 0)
+    epilogue, groups = c.epilogue(innermost(_CHANNELS, x.ndim)), node.attributes["group"]
+    _correlate(c, epilogue, _windows(image, window), node.inputs[1], weights, groups)
 
 
 def _transposed_window(node: Node) -> TransposedWindow:
@@ -176,7 +198,8 @@ def _correlate(
 
     shape = groups, channels * math.prod(kernel), filters // groups
     matrices = lambda: np.moveaxis(weights, 1, -1).reshape(groups, shape[2], -1).swapaxes(1, 2)  # noqa: E731
-    c.launch(MatMul.of(epilogue.map(by_group), by_group(patches), packed(c, key, shape, matrices)))
+    pack = packed if weights.dtype.kind == "f" else packed_integers
+    c.launch(MatMul.of(epilogue.map(by_group), by_group(patches), pack(c, key, shape, matrices)))
 
 
 def _winograd_transforms(window: Window, weights: HostArray) -> tuple[Transform, Transform] | None:
