@@ -6,24 +6,11 @@ from typing import Any
 import numpy as np
 
 from engine.dims import Shape
+from engine.ops.forwarding import attributes_of
 from engine.ops.namespace import Array, Namespace
 from engine.ops.precision import dtype_of, widen
 from engine.ops.shapes import Assumptions, Operand
 from engine.ops.table import op, shape_of
-
-
-@op("RandomNormal", deterministic=False)
-def random_normal(
-    xp: Namespace,
-    *,
-    shape: Sequence[int],
-    dtype: int = 1,
-    mean: float = 0.0,
-    scale: float = 1.0,
-    seed: float | None = None,
-) -> Array:
-    like = xp.empty(shape, dtype_of(dtype))
-    return random_normal_like(xp, like, mean=mean, scale=scale, seed=seed)
 
 
 @op("RandomNormalLike", deterministic=False)
@@ -39,20 +26,6 @@ def random_normal_like(
     return _typed(xp, mean + scale * _generator(xp, seed).standard_normal(x.shape), dtype, x)
 
 
-@op("RandomUniform", deterministic=False)
-def random_uniform(
-    xp: Namespace,
-    *,
-    shape: Sequence[int],
-    dtype: int = 1,
-    low: float = 0.0,
-    high: float = 1.0,
-    seed: float | None = None,
-) -> Array:
-    like = xp.empty(shape, dtype_of(dtype))
-    return random_uniform_like(xp, like, low=low, high=high, seed=seed)
-
-
 @op("RandomUniformLike", deterministic=False)
 def random_uniform_like(
     xp: Namespace,
@@ -64,6 +37,18 @@ def random_uniform_like(
     seed: float | None = None,
 ) -> Array:
     return _typed(xp, low + (high - low) * _generator(xp, seed).random(x.shape), dtype, x)
+
+
+@op("RandomNormal", deterministic=False)
+@attributes_of(random_normal_like)
+def random_normal(xp: Namespace, *, shape: Sequence[int], **attributes: Any) -> Array:
+    return random_normal_like(xp, xp.empty(shape, xp.float32), **attributes)
+
+
+@op("RandomUniform", deterministic=False)
+@attributes_of(random_uniform_like)
+def random_uniform(xp: Namespace, *, shape: Sequence[int], **attributes: Any) -> Array:
+    return random_uniform_like(xp, xp.empty(shape, xp.float32), **attributes)
 
 
 @op("Bernoulli", deterministic=False)

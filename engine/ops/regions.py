@@ -15,8 +15,11 @@ from engine.ops.table import op
 VALUES_PER_PASS = 1 << 20
 """Regions are pooled a few at a time, so that the temporaries stay small."""
 
-LARGEST_REGION = 64
+LARGEST_REGION = 4
 """In image sides. The work for a region grows with its area, even outside the image."""
+
+SMALL_SIDE = 64
+"""A smaller image counts as this large, since no region of that size is much work."""
 
 
 @op("RoiAlign", host=["rois", "batch_indices"])
@@ -43,7 +46,7 @@ def roi_align(
     bin_sizes = (extents if shift else np.maximum(extents, 1)) / np.array(bins, extents.dtype)
     if sampling_ratio > 0:
         grids = np.full(bin_sizes.shape, sampling_ratio)
-    elif (extents > LARGEST_REGION * max(x.shape[2:])).any():
+    elif (extents > LARGEST_REGION * max(*x.shape[2:], SMALL_SIDE)).any():
         raise ValueError(f"a region is over {LARGEST_REGION} times as large as the image")
     else:
         grids = np.ceil(bin_sizes).clip(0).astype(np.int64)

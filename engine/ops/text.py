@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import re2
 
+from engine.dims import Shape
 from engine.ops.choices import choose
 from engine.ops.namespace import Array, HostArray, Namespace
-from engine.ops.table import op
+from engine.ops.shapes import Assumptions, Operand
+from engine.ops.table import op, shape_of
 
 TEXT_START, TEXT_END = "\x02", "\x03"
 
@@ -50,7 +52,9 @@ def string_normalizer(
 def string_split(
     xp: Namespace, x: HostArray, *, delimiter: str = "", maxsplit: int = -1
 ) -> tuple[HostArray, Array]:
-    rows = [text.split(delimiter or None, maxsplit) if text else [] for text in x.flat]
+    rows: list[list[str]] = [
+        text.split(delimiter or None, maxsplit) if text else [] for text in x.flat
+    ]
     counts = np.array([len(row) for row in rows], np.int64)
     return _padded(rows, "", x.shape), xp.asarray(counts.reshape(x.shape))
 
@@ -60,6 +64,12 @@ def regex_full_match(xp: Namespace, x: HostArray, *, pattern: str) -> Array:
     regex = _compile(pattern)
     matches = np.array([regex.fullmatch(text) is not None for text in x.flat], bool)
     return xp.asarray(matches.reshape(x.shape))
+
+
+@shape_of(regex_full_match)
+def regex_full_match_shape(assume: Assumptions, x: Operand, *, pattern: str) -> Shape:
+    _compile(pattern)  # A bad one is refused at load.
+    return x.shape
 
 
 @op("Tokenizer", domain="com.microsoft", host=["x"])

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import inspect
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from engine.ops.contrib.spelling import MICROSOFT, add
+from engine.ops.forwarding import attributes_of
+from engine.ops.recurrent import lstm
 from engine.ops.spelling import as_type_of, widened
 from engine.ops.table import lowering
 
@@ -41,6 +43,7 @@ def dynamic_quantize_matmul(
 
 
 @lowering("DynamicQuantizeLSTM", domain=MICROSOFT)
+@attributes_of(lstm)
 def dynamic_quantize_lstm(
     g: Builder,
     x: Value,
@@ -55,14 +58,7 @@ def dynamic_quantize_lstm(
     w_zero: Value,
     r_scale: Value,
     r_zero: Value,
-    *,
-    activations: Sequence[str] | None = None,
-    activation_alpha: Sequence[float] | None = None,
-    activation_beta: Sequence[float] | None = None,
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int | None = None,
-    input_forget: int = 0,
+    **attributes: Any,
 ) -> Any:
     """Activations stay unrounded, so the result is nearer to the float model than onnxruntime's."""
 
@@ -72,18 +68,13 @@ def dynamic_quantize_lstm(
         real = g.Cast(g.Transpose(codes, perm=[0, 2, 1]), to=np.float32)
         return g.Mul(g.Sub(real, g.Cast(zero, to=np.float32)), scale)
 
+    defaults = inspect.signature(lstm).parameters
     return g.LSTM(
         x,
         restored(w, w_scale, w_zero),
         restored(r, r_scale, r_zero),
         *(bias, lengths, initial_h, initial_c, peepholes),
-        activations=activations,
-        activation_alpha=activation_alpha,
-        activation_beta=activation_beta,
-        clip=clip,
-        direction=direction,
-        hidden_size=hidden_size,
-        input_forget=input_forget,
+        **{name: value for name, value in attributes.items() if value != defaults[name].default},
         outputs=3,
     )
 

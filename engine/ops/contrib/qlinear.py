@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from engine.ops import convolution, pooling
 from engine.ops.contrib.spelling import MICROSOFT, add, rank_of
+from engine.ops.forwarding import attributes_of
 from engine.ops.table import lowering
-from engine.ops.windows import Ints
 
 if TYPE_CHECKING:
     from engine.graph.builder import Builder
@@ -97,73 +98,31 @@ def global_average_pool(
 
 
 @lowering("QLinearAveragePool", domain=MICROSOFT)
+@attributes_of(pooling.average_pool)
 def average_pool(
-    g: Builder,
-    x: Value,
-    *parameters: Value | None,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    channels_last: int = 0,
-    count_include_pad: int = 0,
-    pads: Ints = None,
-    strides: Ints = None,
+    g: Builder, x: Value, *parameters: Value | None, channels_last: int = 0, **window: Any
 ) -> Any:
-    pool = partial(
-        g.AveragePool,
-        kernel_shape=kernel_shape,
-        auto_pad=auto_pad,
-        ceil_mode=ceil_mode,
-        count_include_pad=count_include_pad,
-        pads=pads,
-        strides=strides,
-    )
-    return _unary(g, _in_layout(g, pool, channels_last, len(kernel_shape) + 2), x, parameters)
+    pool = _in_layout(g, partial(g.AveragePool, **window), channels_last)
+    return _unary(g, pool, x, parameters)
 
 
 @lowering("QLinearConv", domain=MICROSOFT)
-def conv(
-    g: Builder,
-    x: Value,
-    *rest: Value | None,
-    auto_pad: str = "NOTSET",
-    channels_last: int = 0,
-    dilations: Ints = None,
-    group: int = 1,
-    kernel_shape: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
-) -> Any:
-    layout = {"auto_pad": auto_pad, "dilations": dilations, "pads": pads, "strides": strides}
-
-    def formula(image: Value) -> Any:
-        return g.QLinearConv(image, *rest, group=group, kernel_shape=kernel_shape, **layout)
-
-    return _in_layout(g, formula, channels_last)(x)
+@attributes_of(convolution.conv)
+def conv(g: Builder, x: Value, *rest: Value | None, channels_last: int = 0, **window: Any) -> Any:
+    return _in_layout(g, lambda image: g.QLinearConv(image, *rest, **window), channels_last)(x)
 
 
 @lowering("NhwcMaxPool", domain=MICROSOFT)
-def max_pool(
-    g: Builder,
-    x: Value,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Ints = None,
-    pads: Ints = None,
-    strides: Ints = None,
-) -> Any:
-    layout = {"auto_pad": auto_pad, "dilations": dilations, "pads": pads, "strides": strides}
-    pool = partial(g.MaxPool, kernel_shape=kernel_shape, ceil_mode=ceil_mode, **layout)
-    return _in_layout(g, pool, 1, len(kernel_shape) + 2)(x)
+@attributes_of(pooling.max_pool)
+def max_pool(g: Builder, x: Value, **window: Any) -> Any:
+    return _in_layout(g, lambda image: g.MaxPool(image, **window)[0], channels_last=1)(x)
 
 
 def _in_layout(
-    g: Builder, formula: Callable[[Any], Any], channels_last: int, rank: int | None = None
+    g: Builder, formula: Callable[[Any], Any], channels_last: int
 ) -> Callable[[Any], Any]:
     def transposed(x: Any) -> Any:
-        last = (rank or rank_of(x, "the input")) - 1
+        last = rank_of(x, "the input") - 1
         y = formula(g.Transpose(x, perm=[0, last, *range(1, last)]))
         return g.Transpose(y, perm=[0, *range(2, last + 1), 1])
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from engine.ops.choices import check_range, choose
+from engine.ops.forwarding import attributes_of
 from engine.ops.lookup import find
 from engine.ops.ml import ML
 from engine.ops.ml.forest import AGGREGATES, Test, Trees, score
@@ -22,7 +22,7 @@ from engine.ops.ml.scores import (
     transform,
 )
 from engine.ops.namespace import NUMPY, HostArray
-from engine.ops.table import Function, lowering
+from engine.ops.table import lowering
 
 if TYPE_CHECKING:
     from engine.graph.builder import Builder
@@ -155,17 +155,8 @@ def _listed_trees(
     )
 
 
-def _with_node_attributes(function: Function) -> Function:
-    """Declare that `**nodes` stands for the keyword-only parameters of `_listed_trees`."""
-    *own, _nodes = inspect.signature(function).parameters.values()
-    listed = inspect.signature(_listed_trees).parameters.values()
-    shared = [parameter for parameter in listed if parameter.kind is parameter.KEYWORD_ONLY]
-    function.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
-    return function
-
-
 @lowering("TreeEnsembleRegressor", domain=ML)
-@_with_node_attributes
+@attributes_of(_listed_trees)
 def tree_ensemble_regressor(
     g: Builder,
     x: Value,
@@ -191,7 +182,7 @@ def tree_ensemble_regressor(
 
 
 @lowering("TreeEnsembleClassifier", domain=ML)
-@_with_node_attributes
+@attributes_of(_listed_trees)
 def tree_ensemble_classifier(
     g: Builder,
     x: Value,

@@ -4,7 +4,6 @@ from itertools import starmap
 
 import numpy as np
 import pytest
-from engine.runtime.interpreter import call_operator
 from onnx.helper import make_attribute
 
 from engine.dims import as_symbol, evaluate, new_symbol
@@ -77,7 +76,7 @@ def _check_shape_rules(proto, feeds):
             return
         arrays = [value and values.get(value, value.contents) for value in node.inputs]
         with np.errstate(all="ignore"):
-            results = call_operator(NUMPY, node, arrays)
+            results = node.operator.apply(NUMPY, arrays, node.attributes, len(node.outputs))
         if node.operator.shape_rule:
             _check_rule(node, arrays, [value in values for value in node.inputs], results)
         values.update(zip(node.outputs, results, strict=True))
