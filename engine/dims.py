@@ -78,6 +78,9 @@ class Polynomial:
     def __mod__(self, other: Dim) -> Dim:
         return self - self // other * other
 
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - other // self * self
+
     def __bool__(self) -> bool:
         raise TypeError(f"whether {self} is zero is known only at run time")
 

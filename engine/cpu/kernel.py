@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
 from engine.cpu.codegen.function import Function
 from engine.cpu.codegen.jit import MachineCode
@@ -67,7 +68,7 @@ class Kernel(ABC):
     def _signature(self) -> tuple[Hashable, dict[Address | Polynomial, int]]:
         numbers: dict[Address | Polynomial, int] = {}
 
-        def describe(part: object) -> Hashable:
+        def describe(part: Any) -> Any:
             if isinstance(part, Address | Polynomial):
                 kind = part.buffer.dtype if isinstance(part, Address) else Polynomial
                 return kind, numbers.setdefault(part, len(numbers))

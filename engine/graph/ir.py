@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -68,6 +68,8 @@ class Node:
     outputs: Sequence[Value]
     label: str
     """How errors name it, such as `node 'encoder/unsqueeze_3' (Unsqueeze-13)`."""
+    guess_shapes: Callable[[Sequence[Value | None]], list[Shape | None]] | None = None
+    """onnx's own inference for this node, to ask again once more is known of the inputs."""
     has_proven_shapes: bool = False
     """Its shape rule gave the output shapes, so under the graph's guards it cannot misfit."""
 

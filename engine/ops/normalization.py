@@ -13,6 +13,7 @@ from engine.ops.claims import CHECK, require_at_least, require_rank, require_str
 from engine.ops.joining import pad_with
 from engine.ops.namespace import Array, Namespace
 from engine.ops.precision import dtype_of, widen, widened
+from engine.ops.private import PRIVATE
 from engine.ops.reductions import mean_over
 from engine.ops.shapes import Assumptions, Operand
 from engine.ops.table import lowering, op, shape_of
@@ -93,6 +94,19 @@ def _normalized_axes(
     if bias is not None:
         require_stretch(assume, bias.shape, x.shape, "the bias")
     return tuple(range(normalize_axis(axis, x.ndim), x.ndim))
+
+
+@op("Variance", domain=PRIVATE)
+def variance_about(xp: Namespace, x: Array, mean: Array, *, axes: tuple[int, ...]) -> Array:
+    return mean_over(xp, xp.square(x - mean), axes)
+
+
+@shape_of(variance_about)
+def variance_shape(
+    assume: Assumptions, x: Operand, mean: Operand, *, axes: tuple[int, ...]
+) -> Shape:
+    require_stretch(assume, mean.shape, x.shape, "the mean")
+    return tuple(1 if axis in axes else dim for axis, dim in enumerate(x.shape))
 
 
 @op("LRN")

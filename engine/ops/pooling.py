@@ -98,12 +98,24 @@ def average_pool(
     strides: Ints = None,
 ) -> Array:
     window = pool_window(CHECK, x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
-    # Padding counts if asked, but the overhang never does.
-    none = (0,) * len(window.kernel)
-    counted = xp.ones((1, 1, *x.shape[2:]), x.dtype)
-    counted = surround(xp, counted, replace(window, overhang=none), 1 if count_include_pad else 0)
-    counted = surround(xp, counted, replace(window, pads_before=none, pads_after=none), 0)
+    sizes, rest = counted_region(x.shape[2:], window, count_include_pad)
+    counted = surround(xp, xp.ones((1, 1, *sizes), x.dtype), rest, 0)
     return _pool(surround(xp, x, window, 0), window, xp.add) / _pool(counted, window, xp.add)
+
+
+def counted_region(sizes: Shape, window: Window, count_include_pad: int) -> tuple[Shape, Window]:
+    """The size of the region whose cells count in an average, and the window over that region.
+
+    The specification leaves open whether the overhang of `ceil_mode` is padding. PyTorch, whose
+    exports depend on it, says no. It has no dilated pools, and for those ONNX's own cases say yes.
+    """
+    if not count_include_pad:
+        return sizes, window
+    none = (0,) * len(sizes)
+    overhangs = (window.overhang, none) if max(window.dilations) > 1 else (none, window.overhang)
+    parts = zip(sizes, window.pads_before, window.pads_after, overhangs[0], strict=True)
+    rest = replace(window, pads_before=none, pads_after=none, overhang=overhangs[1])
+    return tuple(map(sum, parts)), rest
 
 
 @op("LpPool")

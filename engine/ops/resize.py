@@ -1,10 +1,11 @@
 """Resize and Upsample, as one filter pass along each axis that changes."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,12 @@ from engine.ops.broadcasting import along
 from engine.ops.choices import check_choice, choose
 from engine.ops.interpolation import cubic, triangle
 from engine.ops.namespace import NUMPY, Array, HostArray, Namespace
+from engine.ops.private import PRIVATE
 from engine.ops.shapes import Assumptions, Operand, UnknowableError, static
 from engine.ops.table import op, shape_of
+
+TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
+"""How many inputs an output reads along one axis, without antialiasing."""
 
 ROUNDINGS: dict[str, Callable[[HostArray], HostArray]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
@@ -57,13 +62,13 @@ class Stretch:
             case "tf_crop_and_resize":
                 start, end = (edge * (self.old - 1) for edge in self.crop)
                 if self.new == 1:
-                    return position + (start + end) / 2
-                return np.linspace(start, end, self.new, dtype=np.float64)
+                    return np.array([(start + end) / 2])
+                return np.linspace(start, end, self.new)
         raise ValueError(f"coordinate_transformation_mode {transformation!r} is unknown")
 
     def _unscale(self, position: HostArray) -> HostArray:
         if isinstance(self.scale, Fraction):
-            return position * self.scale.denominator / self.scale.numerator
+            return np.asarray(position * self.scale.denominator / self.scale.numerator)
         # Dividing in the scale's own precision undoes its rounding: 3 / 0.6 is 5, not 4.9999998.
         return (position.astype(np.float32) / self.scale).astype(np.float64)
 
@@ -86,7 +91,7 @@ def resize(
     axes: Sequence[int] | None = None,
     keep_aspect_ratio_policy: str = "stretch",
 ) -> Array:
-    check_choice("mode", mode, ("nearest", "linear", "cubic"))
+    check_choice("mode", mode, tuple(TAPS))
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
     stretches = _plan(
         x.shape, axes, roi if crops else None, scales, sizes, keep_aspect_ratio_policy
@@ -97,15 +102,9 @@ def resize(
         if stretch.new == stretch.old and not crops and stretch.scale == 1:
             continue
         sources = stretch.sources(coordinate_transformation_mode)
-        if mode == "nearest":
-            nearest = choose("nearest_mode", nearest_mode, ROUNDINGS)(sources)
-            y = _take(xp, y, nearest, stretch.axis)
-        else:
-            kernel, radius = (
-                (triangle, 1) if mode == "linear" else (partial(cubic, a=cubic_coeff_a), 2)
-            )
-            blur = max(1.0, 1 / float(stretch.scale)) if antialias and stretch.new else 1.0
-            y = _filter(xp, y, stretch.axis, sources, kernel, radius, blur, bool(exclude_outside))
+        blur = max(1.0, 1 / float(stretch.scale)) if antialias and stretch.new else 1.0
+        taps = _taps(sources, stretch.old, mode, nearest_mode, cubic_coeff_a, exclude_outside, blur)
+        y = _filter(xp, y, stretch.axis, *taps)
         if crops:
             outside.append(along((sources < 0) | (sources > stretch.old - 1), stretch.axis, x.ndim))
     for mask in outside:
@@ -151,11 +150,13 @@ def resize_shape(
     scales, sizes = (None if v is None or v.shape == (0,) else v for v in (scales, sizes))
     if sizes is not None and scales is None and keep_aspect_ratio_policy == "stretch":
         lengths = sizes.dims()
+        _check_count("sizes", len(lengths), len(axes))
         for length in lengths:
             assume.at_least(length, 0)
     elif scales is not None and sizes is None:
         if coordinate_transformation_mode == "tf_crop_and_resize":
             raise UnknowableError
+        _check_count("scales", len(scales.dims()), len(axes))
         pairs = zip(axes, scales.dims(), strict=True)
         lengths = [_scaled(x.shape[axis], scale) for axis, scale in pairs]
     else:
@@ -211,9 +212,13 @@ def _per_axis(name: str, values: HostArray | None, count: int) -> HostArray | No
     """An empty tensor stands for an omitted one."""
     if values is None or values.size == 0:
         return None
-    if values.size != count:
-        raise ValueError(f"{name} has {values.size} values where {count} are needed")
+    _check_count(name, values.size, count)
     return values.ravel()
+
+
+def _check_count(name: str, given: int, needed: int) -> None:
+    if given != needed:
+        raise ValueError(f"{name} has {given} values where {needed} are needed")
 
 
 def _fit(old: list[int], sizes: list[int], policy: str) -> tuple[list[int], list[Fraction]]:
@@ -234,32 +239,59 @@ def _cheapest_first(stretch: Stretch) -> tuple[bool, int]:
     return grows, -stretch.axis if grows else stretch.axis
 
 
-def _filter(
-    xp: Namespace,
-    x: Array,
-    axis: int,
+def _taps(
     sources: HostArray,
-    kernel: Callable[[Namespace, Array], Array],
-    radius: int,
-    blur: float,
-    exclude_outside: bool,
-) -> Array:
-    reach = math.ceil(radius * blur)
-    positions = np.floor(sources) + np.arange(1 - reach, reach + 1)[:, None]
-    weights = kernel(NUMPY, (positions - sources) / blur)
-    if exclude_outside:
-        weights *= (positions >= 0) & (positions < x.shape[axis])
-    weights = xp.asarray(weights / weights.sum(axis=0), dtype=x.dtype)
-    taps = (
-        _take(xp, x, position, axis) * along(weight, axis, x.ndim)
-        for position, weight in zip(positions, weights, strict=True)
-    )
-    total = next(taps)
-    for tap in taps:
-        total += tap
-    return total
+    length: int,
+    mode: str,
+    nearest_mode: str,
+    cubic_coeff_a: float,
+    exclude_outside: int,
+    blur: float = 1.0,
+) -> tuple[HostArray, HostArray]:
+    """The positions that each output reads and their weights, both as `[tap, output]`."""
+    if mode == "nearest":
+        positions = choose("nearest_mode", nearest_mode, ROUNDINGS)(sources)[None]
+        weights = np.ones_like(positions)
+    else:
+        kernel = triangle if mode == "linear" else partial(cubic, a=cubic_coeff_a)
+        reach = math.ceil(TAPS[mode] // 2 * blur)
+        positions = np.floor(sources) + np.arange(1 - reach, reach + 1)[:, None]
+        weights = kernel(NUMPY, (positions - sources) / blur)
+        if exclude_outside:
+            weights *= (positions >= 0) & (positions < length)
+    return positions.astype(np.int64).clip(0, length - 1), weights / weights.sum(axis=0)
 
 
-def _take(xp: Namespace, x: Array, positions: HostArray, axis: int) -> Array:
-    inside = positions.astype(np.int64).clip(0, x.shape[axis] - 1)
-    return xp.take(x, xp.asarray(inside), axis=axis)
+def _filter(xp: Namespace, x: Array, axis: int, positions: HostArray, weights: HostArray) -> Array:
+    taken = (xp.take(x, xp.asarray(position), axis=axis) for position in positions)
+    if len(positions) == 1:
+        return next(taken)
+    factors = (along(weight, axis, x.ndim) for weight in xp.asarray(weights, dtype=x.dtype))
+    return reduce(operator.iadd, map(operator.mul, taken, factors))
+
+
+@op("ResizeTaps", domain=PRIVATE, host=["lengths"])
+def resize_taps(
+    xp: Namespace,
+    lengths: HostArray,
+    *,
+    scale: float | None,
+    mode: str,
+    coordinate_transformation_mode: str,
+    nearest_mode: str,
+    cubic_coeff_a: float,
+    exclude_outside: int,
+) -> tuple[HostArray, HostArray]:
+    """The tables that resize one axis, from its old and new length."""
+    old, new = lengths.tolist()
+    ratio = _fit([old], [new], "stretch")[1][0] if scale is None else np.float32(scale)
+    sources = Stretch(0, old, new, ratio, (0, 1)).sources(coordinate_transformation_mode)
+    positions, weights = _taps(sources, old, mode, nearest_mode, cubic_coeff_a, exclude_outside)
+    return positions, weights.astype(np.float32)
+
+
+@shape_of(resize_taps)
+def resize_taps_shapes(
+    assume: Assumptions, lengths: Operand, *, mode: str, **_: Any
+) -> list[Shape]:
+    return [(TAPS[mode], lengths.dims()[1])] * 2

@@ -43,7 +43,7 @@ class Operator:
     def apply(
         self, xp: Namespace, inputs: Sequence[Any], attributes: Mapping[str, Any], outputs: int
     ) -> list[Any]:
-        """Call the function, and give its first `outputs` results with no bare scalar among them."""
+        """The function's first `outputs` results, with no bare scalar among them."""
         results = self.function(xp, *inputs, **attributes)
         wanted = results[:outputs] if isinstance(results, tuple) else (results,)
         return [xp.asarray(x) if isinstance(x, xp.generic) else x for x in wanted]

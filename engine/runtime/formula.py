@@ -39,7 +39,7 @@ class Formula:
 
     @classmethod
     def trace(cls, function: Callable[..., Any], dtypes: Sequence[np.dtype[Any]]) -> Formula:
-        """Record `function(xp, *inputs)`. Raises TypeError or AttributeError if it is no formula."""
+        """Record `function(xp, *inputs)`. Else raises TypeError or AttributeError."""
         xp = Tracer()
         inputs = [xp.record(Instruction("input", d, literal=n)) for n, d in enumerate(dtypes)]
         result = xp.asarray(function(xp, *inputs))
@@ -91,7 +91,7 @@ class Tracer:
 
     def power(self, base: Traced, exponent: Traced) -> Traced:
         """Exporters write squares, cubes and square roots as powers."""
-        number = exponent.instruction.number if exponent.instruction.name == "constant" else None
+        number = exponent.instruction.number if exponent.instruction.name == "constant" else 0
         if number == 0.5:
             return self.apply("sqrt", base.dtype, base)
         if number in range(1, _LARGEST_UNROLLED_POWER + 1):

@@ -9,8 +9,11 @@ from collections.abc import Callable, Sequence
 from engine.cpu.codegen.values import FLOAT32, INT32, Expr, Number
 
 _EXP_TAIL = (0.5, 0.1666654, 0.04166635, 0.008366833, 0.0013941223)
-_ERF_TOP = (1.1283791, 0.1935455, 0.053101808, 0.0038833646, 0.0002845667, 1.9867828e-06)
-_ERF_BOTTOM = (1.0, 0.5048578, 0.11535019, 0.015207292, 0.0011855768, 3.742022e-05)
+_EXP2M1 = (0.6931472, 0.24022348, 0.05550333, 0.009666373, 0.0013400436)
+_LOG2_ERFC = (
+    *(-1.6279072, -0.9184388, -0.14838076, 0.028071681),
+    *(-0.0006394737, -0.0015125514, 0.00043022976, -4.0340412e-05),
+)
 _TANH_TOP = (1.0, 0.13381027, 0.0034955896, 2.0609106e-05, 1.3354692e-08)
 _TANH_BOTTOM = (1.0, 0.46714342, 0.025876988, 0.00032856374, 7.7765714e-07)
 
@@ -88,18 +91,23 @@ def log1p(x: Expr) -> Expr:
 
 
 def erf(x: Expr) -> Expr:
-    return _saturating_ratio(x, 4.4, _ERF_TOP, _ERF_BOTTOM)
+    """As `1 - 2^t`, which stays accurate near 1, where GELU's tail subtracts it from 1 again."""
+    size = at_most(x.intrinsic("fabs"), 4.0)
+    t = size * _polynomial(size, _LOG2_ERFC)
+    shifted = t + _ROUNDER
+    rest = t - (shifted - _ROUNDER)
+    scale = _power_of_two(_rounded(shifted))
+    return (
+        (-scale).multiply_add(rest * _polynomial(rest, _EXP2M1), 1 - scale).intrinsic("copysign", x)
+    )
 
 
 def tanh(x: Expr) -> Expr:
-    return _saturating_ratio(x, 10.0, _TANH_TOP, _TANH_BOTTOM)
-
-
-def _saturating_ratio(x: Expr, limit: float, top: Sequence[float], bottom: Sequence[float]) -> Expr:
-    """An odd function that tends to 1. The fit passes 1 before `limit`, so the ends are exact."""
-    x = at_most(at_least(x, -limit), limit)
+    """The fit passes 1 before the input is clamped, so the ends are exact."""
+    x = at_most(at_least(x, -10.0), 10.0)
     square = x * x
-    return at_most(at_least(x * _polynomial(square, top) / _polynomial(square, bottom), -1.0), 1.0)
+    ratio = x * _polynomial(square, _TANH_TOP) / _polynomial(square, _TANH_BOTTOM)
+    return at_most(at_least(ratio, -1.0), 1.0)
 
 
 def _split_exp(x: Expr) -> tuple[Expr, Expr]:
@@ -107,7 +115,12 @@ def _split_exp(x: Expr) -> tuple[Expr, Expr]:
     shifted = x.multiply_add(1 / math.log(2), _ROUNDER)
     n = shifted - _ROUNDER
     rest = n.multiply_add(-_LN2_LOW, n.multiply_add(-_LN2_HIGH, x))
-    return shifted.bitcast(INT32) - x.like(_ROUNDER).bitcast(INT32), _expm1_near_zero(rest)
+    return _rounded(shifted), _expm1_near_zero(rest)
+
+
+def _rounded(shifted: Expr) -> Expr:
+    """The integer in the low bits of a number to which `_ROUNDER` was added."""
+    return shifted.bitcast(INT32) - shifted.like(_ROUNDER).bitcast(INT32)
 
 
 def _expm1_near_zero(x: Expr) -> Expr:

@@ -10,12 +10,13 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, Self
 
 from engine.cpu.codegen import maths
 from engine.cpu.codegen.formulas import emit_formula
 from engine.cpu.codegen.target import Target
 from engine.cpu.codegen.values import FLOAT32, INT64, Expr, Index, Pointer, smaller
-from engine.cpu.kernel import Blocks, Kernel, Task
+from engine.cpu.kernel import Blocks, Kernel, Task, unravel
 from engine.cpu.kernels import tiles
 from engine.cpu.kernels.epilogue import Epilogue, Store
 from engine.cpu.kernels.matmul import emit_pack
@@ -65,7 +66,8 @@ class Attention(Kernel):
         matrices: Sequence[View],
         score: Formula,
         probability: Formula | None,
-    ) -> Attention:
+        *settings: Any,
+    ) -> Self:
         """Every view has the output's batch axes, and two more."""
         *_, queries, columns = epilogue.out.shape
         *_, depth, keys = matrices[1].shape
@@ -85,6 +87,7 @@ class Attention(Kernel):
             probability,
             query_width,
             tiles.panel_width(target, columns),
+            *settings,
         )
 
     @property
@@ -102,14 +105,14 @@ class Attention(Kernel):
         return self.depth * self.query_width + self.keys * for_each_key
 
     def emit(self, k: Task) -> None:
-        (head, _), queries = k.share(self.heads, self.queries)
+        head, queries, (first_key, keys) = self._share(k)
         offsets = k.offsets(self.batch, head)
         origins = self.store.rows(k, offsets)
         q, key, value, *operands = (
             _Place(k.pointer(matrix.start) + offset, k.size(matrix.down), k.size(matrix.across))
             for matrix, offset in zip(self.matrices, offsets[len(origins) :], strict=True)
         )
-        keys, depth, columns = map(k.size, (self.keys, self.depth, self.columns))
+        depth, columns = k.size(self.depth), k.size(self.columns)
         lanes, width = self.query_width, self.column_width
 
         packed_queries = k.scratch
@@ -124,12 +127,14 @@ class Attention(Kernel):
         for row in k.range(keys):
             key_rows[row] = row * depth
             for d, span in k.spans(depth):
-                (copied_keys + row * depth + d).store(key.at(d, row).load(span, key.down))
+                (copied_keys + row * depth + d).store(
+                    key.at(d, first_key + row).load(span, key.down)
+                )
         for column in k.range(0, columns, width):
             emit_pack(
                 k,
                 packed_values + column * keys,
-                value.at(0, column),
+                value.at(first_key, column),
                 depth=keys,
                 width=width,
                 columns=columns - column,
@@ -151,7 +156,9 @@ class Attention(Kernel):
             )
             tiles.Product(copied_keys, key_rows, depth, packed_queries, scores, lanes).emit(k, keys)
             scales.store(
-                self._softmax(k, scores, partial(_column_loads, operands, first, count, lanes))
+                self._softmax(
+                    k, scores, keys, partial(_column_loads, operands, first, count, lanes)
+                )
             )
             for column in k.range(0, columns, width):
                 panel = packed_values + column * keys
@@ -165,11 +172,20 @@ class Attention(Kernel):
                     places = [origin + (first + row) * step for origin, step in steps]
                     self.store.write_panel(k, places, column, result, width, self.columns)
 
+    def _share(self, k: Task) -> tuple[Index, tuple[Index, Index], tuple[Index, Index]]:
+        """This task's head, the range of its queries, and the first and the number of its keys."""
+        (head, _), queries = k.share(self.heads, self.queries)
+        return head, queries, (0, k.size(self.keys))
+
     def _softmax(
-        self, k: Task, scores: Pointer, operands: Callable[[Index], list[Callable[[], Expr]]]
+        self,
+        k: Task,
+        scores: Pointer,
+        keys: Index,
+        operands: Callable[[Index], list[Callable[[], Expr]]],
     ) -> Expr:
         """Turn products into weights, in place. Returns what each query's must be scaled by."""
-        keys, lanes = k.size(self.keys), self.query_width
+        lanes = self.query_width
         peak = k.variable(k.constant(-math.inf, lanes=lanes))
         for key in k.range(keys):
             place = scores + key * lanes
@@ -191,9 +207,31 @@ class Attention(Kernel):
             place = scores + key * lanes
             weight = place.load(lanes) * scale
             place.store(
-                emit_formula(k, self.probability, [lambda w=weight: w, *operands(key)]).splat(lanes)
+                emit_formula(k, self.probability, [lambda: weight, *operands(key)]).splat(lanes)
             )
         return scale.like(1)
+
+
+@dataclass(frozen=True)
+class RaggedAttention(Attention):
+    """The tokens are sequences packed end to end, and each attends only within its own."""
+
+    starts: Address
+    sequences: Dim
+
+    @property
+    def tasks(self) -> Dim:
+        return self.sequences * self.heads.total
+
+    @property
+    def flops(self) -> Dim:
+        """The least that it can be, which is when the sequences are equally long."""
+        return super().flops // self.sequences
+
+    def _share(self, k: Task) -> tuple[Index, tuple[Index, Index], tuple[Index, Index]]:
+        sequence, head = unravel(k.number, [k.size(self.sequences), k.size(self.heads.total)])
+        first, end = k.pointer(self.starts)[sequence], k.pointer(self.starts)[sequence + 1]
+        return head, (first, end), (first, end - first)
 
 
 @dataclass(frozen=True)

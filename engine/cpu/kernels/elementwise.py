@@ -70,13 +70,13 @@ class Gather(RowKernel):
             others.insert_axes(axis, indices.shape),
             indices.insert_axes(indices.ndim, shape[after:]).broadcast(shape),
         ]
-        loops = Loops.over(views, range(len(shape)))
+        loops = Loops.over(views, epilogue.out.order)
         outer, columns, (*strides, column_stride, varies) = loops.peel()
         if varies != 0:  # every element has an index of its own
             outer, columns = loops, 1
         blocks = cls.cut(outer.count, columns)
-        selection = data.start, indices.start, data.shape[axis], data.strides[axis]
-        return cls(epilogue.store(tuple(strides)), outer, *blocks, *selection, column_stride)
+        selection = data.start, indices.start, data.shape[axis], data.strides[axis], column_stride
+        return cls(epilogue.store(tuple(strides)), outer, *blocks, *selection)
 
     def emit(self, k: Task) -> None:
         rows, (first, end) = k.share(self.rows, self.columns)

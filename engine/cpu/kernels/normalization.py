@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -43,13 +44,13 @@ class Normalization(Kernel):
         (rows,), columns, stride = k.share(self.rows), k.size(self.columns), k.size(self.stride)
         for *offsets, x_offset in k.walk(self.loops, *rows):
             x = k.pointer(self.x) + x_offset
-            result = self.normalize(k, columns, lambda i, n, x=x: (x + i * stride).load(n, stride))
+            result = self.normalize(k, columns, lambda i, n: (x + i * stride).load(n, stride))
             places = self.store.rows(k, offsets)
             for column, lanes in k.spans(columns):
                 self.store.write(k, places, column, result(column, lanes))
 
-    def normalize(self, k: Task, columns: Index, x: Row) -> Row:
-        raise NotImplementedError
+    @abstractmethod
+    def normalize(self, k: Task, columns: Index, x: Row) -> Row: ...
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,6 @@ class LayerNorm(Normalization):
 
 @dataclass(frozen=True)
 class Softmax(Normalization):
-    logarithmic: bool
-
     @property
     def scratch(self) -> Dim:
         return self.columns
@@ -91,7 +90,19 @@ class Softmax(Normalization):
             return exponential
 
         total = reduce_row(k, "sum", columns, keep_exponential)
-        if self.logarithmic:
-            log_total = maths.log(total)
-            return lambda column, lanes: x(column, lanes) - peak - log_total
         return lambda column, lanes: (k.scratch + column).load(lanes) / total
+
+
+@dataclass(frozen=True)
+class LogSoftmax(Normalization):
+    def normalize(self, k: Task, columns: Index, x: Row) -> Row:
+        peak = reduce_row(k, "max", columns, x)
+
+        def below_peak(column: Index, lanes: int) -> Expr:
+            shifted = x(column, lanes) - peak
+            return shifted.equals(0).where(0.0, maths.exp(shifted))
+
+        # The peak's own term of 1 stays out of the sum, where it would round small terms away.
+        ties = reduce_row(k, "sum", columns, lambda i, n: x(i, n).equals(peak).astype(FLOAT32))
+        log_total = maths.log1p(reduce_row(k, "sum", columns, below_peak) + (ties - 1))
+        return lambda column, lanes: x(column, lanes) - peak - log_total

@@ -6,6 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Literal
 
 import numpy as np
@@ -18,11 +19,12 @@ from engine.cpu.kernels.epilogue import Epilogue
 from engine.dims import Dim, Shape, typical
 from engine.runtime.view import Address, Loops, View
 
-Reduction = Literal["sum", "mean", "max", "min"]
+Reduction = Literal["sum", "mean", "max", "min", "variance"]
 
 _COMBINE: dict[Reduction, tuple[Callable[[Expr, Expr], Expr], float]] = {
     "sum": (operator.add, 0.0),
     "mean": (operator.add, 0.0),
+    "variance": (operator.add, 0.0),
     "max": (maths.maximum, -math.inf),
     "min": (maths.minimum, math.inf),
 }
@@ -56,6 +58,10 @@ class Total:
             return
         for start in self._k.range(0, count, longest):
             yield start, smaller(count - start, longest)
+            self.settle()
+
+    def settle(self) -> None:
+        if self._earlier is not None:
             self._earlier.value += self._recent.value.astype(_FLOAT64)
             self._recent.value = self._identity
 
@@ -86,7 +92,7 @@ def reduce_row(
 
 @dataclass(frozen=True)
 class Reduce(RowKernel):
-    """Reduces one input, or sums the products of two."""
+    """Reduces one input. A second is a factor in a sum, or the mean that a variance is about."""
 
     reduction: Reduction
     inputs: tuple[Address, ...]
@@ -103,7 +109,7 @@ class Reduce(RowKernel):
         outer, columns, strides = loops.peel()
         _, run, (run_stride, *_) = reduced.peel()
         starts = tuple(view.start for view in inputs)
-        if run_stride == 1 and strides[own] != 1 and typical(run) >= 8 and len(inputs) == 1:
+        if run_stride == 1 and strides[own] != 1 and typical(run) >= 8:
             blocks = cls.cut(loops.count, 1, cost=reduced.count)
             return cls(
                 epilogue.store(strides[:own]), loops, *blocks, reduction, starts, reduced, None
@@ -120,44 +126,46 @@ class Reduce(RowKernel):
 
     def emit(self, k: Task) -> None:
         rows, (first, end) = k.share(self.rows, self.columns)
-        terms: Index = math.prod(map(k.size, self.reduced.shape))  # type: ignore[arg-type]
+        terms: Index = math.prod(map(k.size, self.reduced.shape))
         for offsets in k.walk(self.loops, *rows):
             places, own = self.store.rows(k, offsets), offsets[-len(self.inputs) :]
             for column, lanes in k.spans(end - first, [_CHAINS * k.target.lanes, k.target.lanes]):
                 result = self._reduce(k, own, first + column, lanes, terms)
-                if self.reduction == "mean":
+                if self.reduction in ("mean", "variance"):
                     result /= k.index(terms).astype(FLOAT32)
                 self.store.write(k, places, first + column, result)
 
     def _reduce(
         self, k: Task, offsets: Sequence[Index], column: Index, lanes: int, terms: Index
     ) -> Expr:
-        strides = [k.size(stride) for stride in self.column_strides or [0]]
+        strides = [k.size(stride) for stride in self.column_strides or [0] * len(offsets)]
         starts = [
             k.pointer(start) + offset + column * stride
             for start, offset, stride in zip(self.inputs, offsets, strides, strict=True)
         ]
         total = Total(k, self.reduction, lanes, terms)
-        outer, run, steps = self.reduced.peel()
+        outer, run, symbolic_steps = self.reduced.peel()
+        steps = [k.size(step) for step in symbolic_steps]
         for outer_offsets in k.nest(outer):
-            sources = [start + offset for start, offset in zip(starts, outer_offsets, strict=True)]
-            for start, length in total.stretches(
-                k.size(run) if self.column_strides else 1, _LONGEST_CHAIN
-            ):
-                if self.column_strides is None:
-                    row = sources[0]
-                    total.include(
-                        reduce_row(
-                            k, self.reduction, k.size(run), lambda i, n, row=row: (row + i).load(n)
-                        )
+            runs = [start + offset for start, offset in zip(starts, outer_offsets, strict=True)]
+
+            def factors(i: Index, lanes: int, strides: Sequence[Index]) -> list[Expr]:
+                places = (start + i * step for start, step in zip(runs, steps, strict=True))
+                values = [p.load(lanes, stride) for p, stride in zip(places, strides, strict=True)]
+                return [values[0] - values[1]] * 2 if self.reduction == "variance" else values
+
+            if self.column_strides is None:
+                total.include(
+                    reduce_row(
+                        k,
+                        self.reduction,
+                        k.size(run),
+                        lambda i, n: reduce(operator.mul, factors(i, n, steps)),
                     )
-                    continue
+                )
+                total.settle()
+                continue
+            for first, length in total.stretches(k.size(run), _LONGEST_CHAIN):
                 for i in k.repeat(length):
-                    operands = zip(sources, steps, strides, strict=True)
-                    total.include(
-                        *(
-                            (p + (start + i) * k.size(step)).load(lanes, s)
-                            for p, step, s in operands
-                        )
-                    )
+                    total.include(*factors(first + i, lanes, strides))
         return total.value

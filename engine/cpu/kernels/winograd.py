@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from engine.cpu.codegen.function import CACHE_LINE
-from engine.cpu.codegen.values import FLOAT32, INT64, Expr, Index, Pointer, smaller
+from engine.cpu.codegen.values import FLOAT32, INT64, Expr, Index, Pointer, larger, smaller
 from engine.cpu.kernel import Blocks, Kernel, Task, unravel
 from engine.cpu.kernels import tiles
 from engine.cpu.kernels.epilogue import Epilogue, Store
@@ -22,7 +22,12 @@ from engine.ops.namespace import HostArray
 from engine.runtime.view import Address, View
 
 # Infinity is always one more. Points near 1 in size keep the rounding errors small.
-_POINTS = {1: [], 4: [0, 1, -1], 6: [0, 0.75, -0.75, 1.5, -1.5], 8: [0, 0.5, -0.5, 1, -1, 2, -2]}
+_POINTS = {
+    1: [],
+    4: [0, 1, -1],
+    6: [0, 0.75, -0.75, 1.5, -1.5],
+    8: [0, 0.5, -0.5, 1, -1, 2, -2],
+}
 _MOST_TILES = 60  # in one task
 _TRANSFORMED_BYTES = 2**18  # that a task aims to keep in the second-level cache
 _SKEW = (
@@ -36,6 +41,19 @@ class Transform:
 
     outputs: int
     taps: int
+    dilation: int = 1
+    """A tile takes every so many cells, and as many tiles interleave."""
+
+    def tiles(self, length: Dim) -> Dim:
+        return ceil_divide(length, self.outputs * self.dilation) * self.dilation
+
+    def first_cell(self, tile: Index) -> Index:
+        return tile // self.dilation * self.dilation * self.outputs + tile % self.dilation
+
+    def cells_within(self, first: Index, length: Index) -> Index:
+        """How many outputs of the tile at `first` exist."""
+        beyond = larger(length - first, 0)
+        return smaller((beyond + self.dilation - 1) // self.dilation, self.outputs)
 
     @property
     def points(self) -> int:
@@ -47,7 +65,7 @@ class Transform:
 
     @property
     def for_weights(self) -> HostArray:
-        return self._powers(self.taps) * self._scales
+        return np.asarray(self._powers(self.taps) * self._scales)
 
     @property
     def for_outputs(self) -> HostArray:
@@ -68,8 +86,8 @@ class Transform:
 
 
 def transform_weights(weights: HostArray, down: Transform, across: Transform) -> HostArray:
-    """From `[filters, channels, height, width]` to the matrix `[points * channels, filters]`."""
-    taps = weights.transpose(2, 3, 1, 0).reshape(down.taps * across.taps, -1)
+    """From `[filters, channels, *kernel]` to the matrix `[points * channels, filters]`."""
+    taps = weights.reshape(*weights.shape[:2], -1).T.reshape(down.taps * across.taps, -1)
     planes = np.einsum(
         "pt,tw->pw", np.kron(down.for_weights, across.for_weights), taps.astype(float)
     )
@@ -109,10 +127,10 @@ class Winograd(Kernel):
         channels, width = x.shape[-1], panels.shape[-1]
         assert isinstance(channels, int)
         assert isinstance(width, int)
-        grid = batch, ceil_divide(height, down.outputs), ceil_divide(length, across.outputs)
+        grid = batch, down.tiles(height), across.tiles(length)
         fitting = _TRANSFORMED_BYTES // (down.points * across.points * channels * FLOAT32.itemsize)
         blocks = Blocks.even(product(grid), min(max(fitting, 30), _MOST_TILES), tiles.ROWS)
-        # Tasks that share a block each transform it, so the filters are cut only for want of blocks.
+        # Tasks that share a block each transform it, so filters are cut only for want of blocks.
         cuts = ceil_divide(2, blocks.count)
         columns = Blocks(
             filters, ceil_divide(ceil_divide(filters, width), maximum(cuts, 1)) * width
@@ -166,7 +184,7 @@ class Winograd(Kernel):
         rows, corners = k.stack(INT64, _MOST_TILES), k.stack(INT64, 3 * _MOST_TILES)
         for tile in k.range(count):
             image, y, x = unravel(first + tile, [*map(k.size, self.grid)])
-            corner = image, y * self.transforms[0].outputs, x * self.transforms[1].outputs
+            corner = image, self.transforms[0].first_cell(y), self.transforms[1].first_cell(x)
             rows[tile] = tile * channels
             for axis, position in enumerate(corner):
                 corners[3 * tile + axis] = position
@@ -181,8 +199,8 @@ class Winograd(Kernel):
                     k, count, panel + width * channels, pace
                 )
             for tile in k.range(count):
-                corner = tuple(corners[3 * tile + axis] for axis in range(3))
-                self._transform_output(k, corner, column, products + tile * width, product_plane)
+                stored = [corners[3 * tile + axis] for axis in range(3)]
+                self._transform_output(k, stored, column, products + tile * width, product_plane)
 
     def _transform_input(
         self, k: Task, corner: Sequence[Index], zeros: Pointer, out: Pointer, plane: Index
@@ -192,7 +210,8 @@ class Winograd(Kernel):
         pixels = k.stack(INT64, self._planes)
         for i in k.range(down.points):
             for j in k.range(across.points):
-                y, x = corner[1] + i - k.size(self.pads[0]), corner[2] + j - k.size(self.pads[1])
+                y = corner[1] + i * down.dilation - k.size(self.pads[0])
+                x = corner[2] + j * across.dilation - k.size(self.pads[1])
                 inside = (y >= 0) & (y < height) & (x >= 0) & (x < length)
                 pixel = k.pointer(self.x) + _dot(k, (corner[0], y, x), self.x_strides)
                 pixels[i * across.points + j] = inside.where(pixel.address(), zeros.address())
@@ -200,8 +219,8 @@ class Winograd(Kernel):
             _transform(
                 k,
                 (down.for_inputs, across.for_inputs),
-                lambda n, c=channel, lanes=lanes: (Pointer.at(pixels[n], FLOAT32) + c).load(lanes),
-                lambda n, c=channel: out + c + n * plane,
+                lambda n: (Pointer.at(pixels[n], FLOAT32) + channel).load(lanes),
+                lambda n: out + channel + n * plane,
                 lanes,
             )
 
@@ -217,16 +236,15 @@ class Winograd(Kernel):
             _transform(
                 k,
                 (down.for_outputs, across.for_outputs),
-                lambda n, o=offset: (products + o + n * plane).load(lanes),
-                lambda n, o=offset: results + o + n * self.width,
+                lambda n: (products + offset + n * plane).load(lanes),
+                lambda n: results + offset + n * self.width,
                 lanes,
             )
         (image, y, x), (height, length) = corner, map(k.size, self.out_size)
-        for i in k.range(smaller(height - y, down.outputs)):
-            for j in k.range(smaller(length - x, across.outputs)):
-                offsets = [
-                    _dot(k, (image, y + i, x + j), strides) for strides in self.store_strides
-                ]
+        for i in k.range(down.cells_within(y, height)):
+            for j in k.range(across.cells_within(x, length)):
+                cell = image, y + i * down.dilation, x + j * across.dilation
+                offsets = [_dot(k, cell, strides) for strides in self.store_strides]
                 result = results + (i * across.outputs + j) * self.width
                 self.store.write_panel(
                     k, self.store.rows(k, offsets), column, result, self.width, self.columns.total
@@ -243,14 +261,16 @@ def _transform(
     """Apply one matrix down a grid of vectors and the other across. Both number it row by row."""
     down, across = matrices
     (rows, height), (columns, length) = down.shape, across.shape
-    between = k.stack(FLOAT32, rows * length * lanes)
-    for j in k.range(length):
-        for i, value in enumerate(_apply(down, [load(i * length + j) for i in range(height)])):
-            (between + j * lanes + i * length * lanes).store(value)
+    if height > 1:
+        between = k.stack(FLOAT32, rows * length * lanes)
+        for j in k.range(length):
+            column = [load(i * length + j) for i in range(height)]
+            for n, value in enumerate(_apply(down, column)):
+                (between + j * lanes + n * length * lanes).store(value)
+        load = lambda n: (between + n * lanes).load(lanes)  # noqa: E731
     for i in k.range(rows):
-        row = [(between + i * length * lanes + j * lanes).load(lanes) for j in range(length)]
-        for j, value in enumerate(_apply(across, row)):
-            place(i * columns + j).store(value)
+        for n, value in enumerate(_apply(across, [load(i * length + j) for j in range(length)])):
+            place(i * columns + n).store(value)
 
 
 def _apply(matrix: HostArray, vectors: Sequence[Expr]) -> Iterator[Expr]:

@@ -1,5 +1,7 @@
-"""From groups of nodes to kernels on views. Importing a module enables its operators."""
+"""From groups of nodes to kernels on views. Importing the package fills the table of lowerings."""
 
-from engine.cpu.lowering import convolution, movement, products, reductions
+import importlib
+import pkgutil
 
-__all__ = ["convolution", "movement", "products", "reductions"]
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

@@ -6,8 +6,8 @@ order, and elementwise kernels follow their operands, so images stay channels-la
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -28,24 +28,47 @@ Role = Literal["view", "copy", "anchor"]
 """A view moves no data. An anchor writes through `Context.epilogue`, so a chain can follow it."""
 
 
+@dataclass(eq=False)
+class Room:
+    """A larger tensor that a node would copy inputs into. Kernels can write them there at once."""
+
+    shape: Shape
+    corners: Mapping[Value, Shape]
+    view: View | None = None
+    """Allocated by the first kernel to write there, in the order that it prefers."""
+
+    def place_of(self, value: Value) -> View:
+        assert self.view is not None
+        view = self.view
+        for axis, (first, count) in enumerate(
+            zip(self.corners[value], value.operand.shape, strict=True)
+        ):
+            view = view.slice(axis, first, count)
+        return view
+
+
 @dataclass(frozen=True)
 class Lowering:
     role: Role
     function: Callable[[Context, Node], View | Sequence[View] | None]
     """Returns the outputs' views, unless it is an anchor."""
     applies: Callable[[Node], bool]
+    room: Callable[[Node], Room | None]
 
 
 LOWERINGS: dict[str, Lowering] = {}
 
 
 def lowers(
-    *names: str, role: Role = "anchor", when: Callable[[Node], bool] = bool
+    *names: str,
+    role: Role = "anchor",
+    when: Callable[[Node], bool] = bool,
+    room: Callable[[Node], Room | None] = lambda _: None,
 ) -> Callable[[Any], Any]:
     """Declare how operators run natively, for the nodes with proven shapes that pass `when`."""
 
     def declare(function: Any) -> Any:
-        LOWERINGS.update(dict.fromkeys(names, Lowering(role, function, when)))
+        LOWERINGS.update(dict.fromkeys(names, Lowering(role, function, when, room)))
         return function
 
     return declare
@@ -66,13 +89,23 @@ class Context:
         self._views: dict[Value, View] = {}
         self._prepared: dict[Hashable, View] = {}
         self._exported: set[Buffer] = set()
+        self._rooms: dict[Node, Room] = {}
+        self._room_of: dict[Value, Room] = {}
+
+    def lower_all(self, groups: Sequence[Group]) -> None:
+        for node in (group.anchor for group in groups):
+            if node and (room := LOWERINGS[node.name].room(node)):
+                self._rooms[node] = room
+                self._room_of = dict.fromkeys(room.corners, room) | self._room_of
+        for group in groups:
+            self.lower(group)
 
     def lower(self, group: Group) -> None:
         self.group = group
         if group.anchor is None:
             operands = [self.view(value).broadcast(self._shape) for value in group.operands]
             largest = max(operands, key=_distinct_elements, default=None)
-            self.launch(Elementwise.of(self.epilogue(largest and largest.order)))
+            self.launch(Elementwise.of(self.epilogue(largest.order if largest else None)))
         elif (views := LOWERINGS[group.anchor.name].function(self, group.anchor)) is not None:
             listed = [views] if isinstance(views, View) else views
             self._views.update(zip(group.outputs, listed, strict=True))
@@ -119,9 +152,23 @@ class Context:
     def epilogue(self, order: Sequence[int] | None = None) -> Epilogue:
         """Allocate the group's output, with its axes nested in `order`."""
         output, operands = self.group.outputs[0], self.group.operands
-        out = self._views[output] = self.allocate(self._shape, output.dtype, order)
+        if room := self._room_of.get(output):
+            room.view = room.view or self.allocate(room.shape, output.dtype, order)
+        # Kernels may count on the order that they asked for.
+        if room and room.view and room.view.order == self.allocate(room.shape, order=order).order:
+            out = room.place_of(output)
+        else:
+            out = self.allocate(self._shape, output.dtype, order)
+        self._views[output] = out
         views = (self.view(value).broadcast(out.shape) for value in operands)
         return Epilogue((out, *views), self.group.formula(operands))
+
+    def room(self, shape: Shape, dtype: Any, order: Sequence[int]) -> View:
+        """Allocate the current node's room, unless a kernel has done so in the same order."""
+        view = self.allocate(shape, dtype, order)
+        room = self._rooms.pop(self.group.nodes[0], None)
+        is_suitable = room and room.view and room.view == replace(view, buffer=room.view.buffer)
+        return room.view if room and room.view and is_suitable else view
 
     def launch(self, kernel: Kernel, explain: Any = None) -> None:
         if kernel.tasks != 0:
@@ -130,14 +177,15 @@ class Context:
             )
 
     def assign(self, destination: View, source: View | float) -> None:
-        if isinstance(source, View):
-            views = destination, source.broadcast(destination.shape)
-            formula = Formula.trace(lambda xp, _, x: x, [np.dtype(np.float32), source.dtype])
-        else:
-            views, dtypes = (destination,), [np.dtype(np.float32)]
-            formula = Formula.trace(lambda xp, _: xp.asarray(source, destination.dtype), dtypes)
-        if 0 not in destination.shape:
-            self.launch(Elementwise.of(Epilogue(views, formula)))
+        """Copy or fill, unless there is nothing to write or it is already there."""
+        if 0 in destination.shape or source == destination:
+            return
+        views = [source.broadcast(destination.shape)] if isinstance(source, View) else []
+        formula = Formula.trace(
+            lambda xp, _, x=source: xp.asarray(x, destination.dtype),
+            [np.dtype(np.float32), *(view.dtype for view in views)],
+        )
+        self.launch(Elementwise.of(Epilogue((destination, *views), formula)))
 
     def copy(self, view: View, order: Sequence[int] | None = None) -> View:
         out = self.allocate(view.shape, view.dtype, order)

@@ -1,4 +1,4 @@
-"""Convolutions and pools, on channels-last images. A view of the windows stands in for im2col."""
+"""Convolutions, on channels-last images."""
 
 import itertools
 import math
@@ -12,22 +12,30 @@ from engine.cpu.kernels.epilogue import Epilogue
 from engine.cpu.kernels.matmul import MatMul
 from engine.cpu.kernels.reductions import Reduce
 from engine.cpu.kernels.winograd import Transform, Winograd, transform_weights
-from engine.cpu.lowering.context import Context, gives_float32, innermost, lowers
+from engine.cpu.lowering.context import Context, Room, gives_float32, innermost, lowers
 from engine.cpu.lowering.integer_panels import is_centered, packed_integers
 from engine.cpu.lowering.movement import padded
 from engine.cpu.lowering.products import packed
-from engine.dims import Shape, ceil_divide, product, typical
-from engine.graph.ir import Node, Value
+from engine.cpu.lowering.windows import CHANNELS, image_room, surrounded, windows
+from engine.dims import ceil_divide, product, typical
+from engine.graph.ir import Node
 from engine.ops.claims import is_static
 from engine.ops.convolution import conv_transpose_window, conv_window
 from engine.ops.namespace import HostArray
-from engine.ops.pooling import pool_window
 from engine.ops.shapes import Assumptions, static
-from engine.ops.windows import Geometry, TransposedWindow, Window
+from engine.ops.windows import TransposedWindow, Window
 from engine.runtime.view import View
 
-_CHANNELS = 1
 _FEWEST_WINOGRAD_CHANNELS = 16
+_TILE_OUTPUTS: dict[tuple[int, ...], tuple[int, int]] = {
+    (3, 3): (4, 4),
+    (5, 5): (2, 2),
+    (1, 3): (1, 6),
+    (1, 5): (1, 4),
+    (1, 7): (1, 2),
+}
+"""By kernel shape. Larger tiles would lose more than a digit of accuracy."""
+_FEW_FILTERS = 4
 _MOST_PHASES = 64
 
 
@@ -37,38 +45,69 @@ def _has_constant_weights(node: Node) -> bool:
     )
 
 
-@lowers("Conv", when=_has_constant_weights)
+def _window(node: Node) -> Window:
+    return conv_window(Assumptions(), *node.operands(), **node.attributes)
+
+
+def _conv_room(node: Node) -> Room | None:
+    window = _window(node)
+    pads_itself = _winograd_transforms(node, window)
+    return None if pads_itself else image_room(node, window.pads_before, window.pads_after)
+
+
+@lowers("Conv", when=_has_constant_weights, room=_conv_room)
 def conv(c: Context, node: Node) -> None:
     x, key, groups = c.view(node.inputs[0]), node.inputs[1], node.attributes["group"]
-    weights = node.operands()[1].contents
-    window = conv_window(Assumptions(), *node.operands(), **node.attributes)
-    epilogue = _with_bias(c, node)
-    if groups == 1 and (transforms := _winograd_transforms(window, weights)):
-        _winograd(c, epilogue, c.dense_along(x, _CHANNELS), window, key, weights, transforms)
+    weights, window, epilogue = node.operands()[1].contents, _window(node), _with_bias(c, node)
+    if transforms := _winograd_transforms(node, window):
+        known_channels = c.dense_along(x, CHANNELS).slice(CHANNELS, 0, weights.shape[1])
+        _winograd(c, epilogue, known_channels, window, key, weights, transforms)
+        return
+    image = surrounded(c, x, window.pads_before, window.pads_after, 0)
+    filters, channels, *_, last_taps = weights.shape
+    if groups == 1 and filters <= _FEW_FILTERS < channels and last_taps > 1 == window.strides[-1]:
+        _correlate_by_tap(c, epilogue, image, window, key, weights)
     else:
-        image = _surrounded(c, x, window.pads_before, window.pads_after, 0)
-        _correlate(c, epilogue, _windows(image, window), key, weights, groups)
+        _correlate(c, epilogue, windows(image, window), key, weights, groups)
+
+
+def _correlate_by_tap(
+    c: Context, epilogue: Epilogue, image: View, window: Window, key: Hashable, weights: HostArray
+) -> None:
+    """Too few filters to fill a vector: each tap of the last axis is a filter, summed afterwards."""
+    filters, *_, taps = weights.shape
+    columns = replace(
+        window, kernel=(*window.kernel[:-1], 1), output=(*window.output[:-1], image.shape[-1])
+    )
+    parts = c.allocate(
+        (image.shape[0], taps * filters, *columns.output), order=innermost(CHANNELS, image.ndim)
+    )
+    by_tap = np.moveaxis(weights, -1, 0).reshape(taps * filters, *weights.shape[1:-1], 1)
+    _correlate(c, Epilogue.into(parts), windows(image, columns), (key, "by tap"), by_tap, groups=1)
+    diagonal = parts.strides[-1] * window.dilations[-1] + filters
+    first_taps = parts.slice(CHANNELS, 0, filters).slice(-1, 0, window.output[-1])
+    c.launch(Reduce.of(epilogue, "sum", [first_taps.insert_axes(parts.ndim, (taps,), (diagonal,))]))
 
 
 def _sums_channel_pairs(node: Node) -> bool:
     weights = node.operands()[1].contents
     if weights is None or not is_centered(node):
         return False
-    return bool(node.attributes["group"] == 1 or weights.shape[_CHANNELS] % 2 == 0)
+    return bool(node.attributes["group"] == 1 or weights.shape[CHANNELS] % 2 == 0)
 
 
 @lowers("ConvInteger", when=_sums_channel_pairs)
 def conv_integer(c: Context, node: Node) -> None:
     x, weights = c.view(node.inputs[0]), node.operands()[1].contents
     window = conv_window(Assumptions(), *node.operands()[:2], **node.attributes)
-    if weights.shape[_CHANNELS] % 2:  # a channel of zeros completes the last pair
+    if weights.shape[CHANNELS] % 2:  # a channel of zeros completes the last pair
         widths = [(0, 0), (0, 1), *zip(window.pads_before, window.pads_after, strict=True)]
-        image = padded(c, x, widths, 0, innermost(_CHANNELS, x.ndim))
-        weights = np.insert(weights, weights.shape[_CHANNELS], 0, _CHANNELS)
+        image = padded(c, x, widths, 0, innermost(CHANNELS, x.ndim))
+        weights = np.insert(weights, weights.shape[CHANNELS], 0, CHANNELS)
     else:
-        image = _surrounded(c, x, window.pads_before, window.pads_after, 0)
-    epilogue, groups = c.epilogue(innermost(_CHANNELS, x.ndim)), node.attributes["group"]
-    _correlate(c, epilogue, _windows(image, window), node.inputs[1], weights, groups)
+        image = surrounded(c, x, window.pads_before, window.pads_after, 0)
+    epilogue, groups = c.epilogue(innermost(CHANNELS, x.ndim)), node.attributes["group"]
+    _correlate(c, epilogue, windows(image, window), node.inputs[1], weights, groups)
 
 
 def _transposed_window(node: Node) -> TransposedWindow:
@@ -103,7 +142,7 @@ def conv_transpose(c: Context, node: Node) -> None:
         )
         for pads in (window.pads_before, window.pads_after)
     )
-    image, whole = _surrounded(c, c.view(node.inputs[0]), before, after, 0), _with_bias(c, node)
+    image, whole = surrounded(c, c.view(node.inputs[0]), before, after, 0), _with_bias(c, node)
     for phase in itertools.product(*map(range, window.strides)):
         x, taps, epilogue = image, weights, whole
         for i, (first, stride) in enumerate(zip(phase, window.strides, strict=True)):
@@ -119,65 +158,14 @@ def conv_transpose(c: Context, node: Node) -> None:
             _correlate(c, epilogue, patches, (node.inputs[1], node, phase), taps, groups)
 
 
-@lowers("MaxPool", "AveragePool", when=gives_float32)
-def pool(c: Context, node: Node) -> None:
-    x = c.view(node.inputs[0])
-    window = pool_window(Assumptions(), node.operands()[0], **node.attributes)
-    epilogue = c.epilogue(innermost(_CHANNELS, x.ndim))
-    after = tuple(map(operator.add, window.pads_after, window.overhang))
-    border = -math.inf if node.name == "MaxPool" else 0
-    patches = _windows(_surrounded(c, x, window.pads_before, after, border), window)
-    if node.name == "MaxPool":
-        c.launch(Reduce.of(epilogue, "max", [patches]))
-    else:
-        counts = _cell_counts(c, x.shape[2:], window, node.attributes["count_include_pad"])
-        c.launch(Reduce.of(epilogue.preceded_by(operator.truediv, counts), "sum", [patches]))
-
-
-def _cell_counts(c: Context, sizes: Shape, window: Window, includes_pads: int) -> View:
-    """What each window's sum is divided by. Padding counts if asked, but the overhang never does."""
-    before, after = window.pads_before, tuple(map(operator.add, window.pads_after, window.overhang))
-    if includes_pads:
-        sizes = tuple(map(sum, zip(sizes, window.pads_before, window.pads_after, strict=True)))
-        before, after = (0,) * len(sizes), window.overhang
-    if all(width == 0 for width in (*before, *after)):
-        return c.view(Value.of(np.array(math.prod(window.kernel), np.float32)))
-    ones = c.view(Value.of(np.ones((), np.float32))).broadcast((1, 1, *sizes))
-    counts = c.allocate((1, 1, *window.output))
-    c.launch(
-        Reduce.of(
-            Epilogue.into(counts), "sum", [_windows(_surrounded(c, ones, before, after, 0), window)]
-        )
-    )
-    return counts
-
-
 def _with_bias(c: Context, node: Node) -> Epilogue:
     rank = node.output.operand.ndim
-    epilogue = c.epilogue(innermost(_CHANNELS, rank))
+    epilogue = c.epilogue(innermost(CHANNELS, rank))
     if node.inputs[2] is None:
         return epilogue
     return epilogue.preceded_by(
         operator.add, c.view(node.inputs[2]).insert_axes(1, (1,) * (rank - 2))
     )
-
-
-def _surrounded(c: Context, x: View, before: Shape, after: Shape, border: float) -> View:
-    """The image, channels last, with padding on its spatial axes."""
-    if all(width == 0 for width in (*before, *after)):
-        return c.dense_along(x, _CHANNELS)
-    widths = [(0, 0), (0, 0), *zip(before, after, strict=True)]
-    return padded(c, x, widths, border, innermost(_CHANNELS, x.ndim))
-
-
-def _windows(image: View, window: Geometry) -> View:
-    """`[batch, channels, *output, *kernel]`."""
-    tap_strides = tuple(map(operator.mul, image.strides[2:], window.dilations))
-    for axis, (count, stride) in enumerate(
-        zip(window.output, window.strides, strict=True), start=2
-    ):
-        image = image.slice(axis, 0, count, stride)
-    return image.insert_axes(image.ndim, window.kernel, tap_strides)
 
 
 def _correlate(
@@ -193,7 +181,7 @@ def _correlate(
 
     def by_group(view: View) -> View:
         """From `[batch, channels, ...]` to `[group, batch, ..., channels of the group]`."""
-        split = view.split_axis(_CHANNELS, (groups, view.shape[_CHANNELS] // groups))
+        split = view.split_axis(CHANNELS, (groups, view.shape[CHANNELS] // groups))
         return split.move_axis(2, -1).move_axis(1, 0)
 
     shape = groups, channels * math.prod(kernel), filters // groups
@@ -202,14 +190,22 @@ def _correlate(
     c.launch(MatMul.of(epilogue.map(by_group), by_group(patches), pack(c, key, shape, matrices)))
 
 
-def _winograd_transforms(window: Window, weights: HostArray) -> tuple[Transform, Transform] | None:
-    if window.kernel != (3, 3) or {*window.strides, *window.dilations} != {1}:
+def _winograd_transforms(node: Node, window: Window) -> tuple[Transform, Transform] | None:
+    """For the convolutions that gain from it. A sequence is an image of one row."""
+    weights = node.operands()[1].contents
+    if node.attributes["group"] != 1 or set(window.strides) != {1} or len(window.kernel) > 2:
         return None
     if min(weights.shape[:2]) < _FEWEST_WINOGRAD_CHANNELS or not np.isfinite(weights).all():
         return None
-    # Larger tiles quadruple the weights, which a small image cannot repay.
-    is_small = is_static(window.output) and typical(product(window.output)) < 100
-    return (Transform(2 if is_small else 4, 3),) * 2
+    # Dilation leaves tiles part empty, and larger tiles more weights, which few cells cannot repay.
+    cells = typical(product(window.output)) // math.prod(window.dilations)
+    outputs = _TILE_OUTPUTS.get((1, *window.kernel)[-2:])
+    if outputs is None or cells < 16:
+        return None
+    if cells < 100:
+        outputs = (2, 2) if window.kernel == (3, 3) else outputs
+    down, across = map(Transform, outputs, (1, *window.kernel)[-2:], (1, *window.dilations)[-2:])
+    return down, across
 
 
 def _winograd(
@@ -223,8 +219,10 @@ def _winograd(
 ) -> None:
     filters, channels, *_ = weights.shape
     shape = transforms[0].points * transforms[1].points * channels, filters
-    panels = packed(c, key, shape, lambda: transform_weights(weights, *transforms))
-    epilogue = epilogue.map(lambda view: view.move_axis(_CHANNELS, -1))
-    c.launch(
-        Winograd.of(epilogue, x.move_axis(_CHANNELS, -1), window.pads_before, panels, transforms)
-    )
+    panels = packed(c, (key, transforms), shape, lambda: transform_weights(weights, *transforms))
+
+    def as_image(view: View) -> View:
+        return view.move_axis(CHANNELS, -1).insert_axes(1, (1,) * (4 - view.ndim))
+
+    pads = (0, *window.pads_before)[-2:]
+    c.launch(Winograd.of(epilogue.map(as_image), as_image(x), pads, panels, transforms))

@@ -1,11 +1,11 @@
 """Operators that rearrange elements. Most only change a view."""
 
 from collections.abc import Callable, Sequence
-from itertools import accumulate, chain
+from itertools import accumulate
 
 from engine.cpu.kernels.elementwise import Gather
-from engine.cpu.lowering.context import Context, lowers
-from engine.dims import Dim, is_nonnegative, product, typical
+from engine.cpu.lowering.context import Context, Room, lowers
+from engine.dims import Dim, Shape, maximum, product, typical
 from engine.graph.ir import Node
 from engine.ops.axes import normalize_axis
 from engine.ops.gather import index_fault
@@ -50,12 +50,20 @@ def split(c: Context, node: Node) -> list[View]:
     return _parts(x, axis, [output.operand.shape[axis] for output in node.outputs])
 
 
-@lowers("Concat", role="copy")
+def _concat_room(node: Node) -> Room:
+    shape = node.output.operand.shape
+    axis = normalize_axis(node.attributes["axis"], len(shape))
+    starts = accumulate((x.operand.shape[axis] for x in node.reads()), initial=0)
+    corners = (tuple(start if a == axis else 0 for a in range(len(shape))) for start in starts)
+    return Room(shape, dict(zip(node.reads(), corners, strict=False)))
+
+
+@lowers("Concat", role="copy", room=_concat_room)
 def concat(c: Context, node: Node) -> View:
     parts = [c.view(value) for value in node.inputs]
     axis = normalize_axis(node.attributes["axis"], parts[0].ndim)
     largest = max(parts, key=lambda part: typical(product(part.shape)))
-    out = c.allocate(node.output.operand.shape, largest.dtype, largest.order)
+    out = c.room(node.output.operand.shape, largest.dtype, largest.order)
     for place, part in zip(_parts(out, axis, [x.shape[axis] for x in parts]), parts, strict=True):
         c.assign(place, part)
     return out
@@ -79,7 +87,8 @@ def gather(c: Context, node: Node) -> None:
     data, indices = map(c.view, node.inputs)
     axis = normalize_axis(node.attributes["axis"], data.ndim)
     length = data.shape[axis]
-    kernel = Gather.of(c.epilogue(), data, indices, axis)
+    order = data.order if indices.ndim == 1 else None
+    kernel = Gather.of(c.epilogue(order), data, indices, axis)
     c.launch(kernel, lambda index, size: index_fault(index, size(length), axis))
 
 
@@ -88,18 +97,37 @@ def _widths(node: Node) -> Widths:
     return pad_widths(x.ndim, pads.dims(), axes and axes.ints())
 
 
-def _only_grows(node: Node) -> bool:
-    return all(map(is_nonnegative, chain.from_iterable(_widths(node))))
+def _borders(node: Node) -> Widths:
+    return [(maximum(before, 0), maximum(after, 0)) for before, after in _widths(node)]
 
 
-@lowers("Pad", role="copy", when=_only_grows)
+def _pad_room(node: Node) -> Room | None:
+    return padding_room(node, _borders(node)) if _borders(node) == _widths(node) else None
+
+
+def padding_room(node: Node, widths: Widths) -> Room | None:
+    """For a node that pads its first input."""
+    x = next(node.reads())
+    shape = _padded_shape(x.operand.shape, widths)
+    return None if shape == x.shape else Room(shape, {x: tuple(before for before, _ in widths)})
+
+
+def _padded_shape(shape: Shape, widths: Widths) -> Shape:
+    return tuple(dim + sum(pair) for dim, pair in zip(shape, widths, strict=True))
+
+
+@lowers("Pad", role="copy", room=_pad_room)
 def pad(c: Context, node: Node) -> View:
     x, value, mode = c.view(node.inputs[0]), node.inputs[2], node.attributes["mode"]
-    if mode != "constant":
-        return padded(c, x, _widths(node), mode)
-    if value is None or value.scalar is not None:
-        return padded(c, x, _widths(node), value.scalar if value else 0)
-    return padded(c, x, _widths(node), c.view(value).transpose([]))
+    for axis, (before, after) in enumerate(_widths(node)):  # a negative width crops
+        first = maximum(-before, 0)
+        x = x.slice(axis, first, x.shape[axis] - first - maximum(-after, 0))
+    border: View | float | str = mode
+    if mode == "constant" and value and value.scalar is None:
+        border = c.view(value).transpose([])
+    elif mode == "constant":
+        border = value.scalar if value else 0
+    return padded(c, x, _borders(node), border)
 
 
 def padded(
@@ -109,9 +137,8 @@ def padded(
     border: View | float | str,
     order: Sequence[int] | None = None,
 ) -> View:
-    """A copy of `x` inside a border: a value, or `edge`, `reflect` or `wrap`."""
-    shape = tuple(dim + sum(pair) for dim, pair in zip(x.shape, widths, strict=True))
-    out = c.allocate(shape, x.dtype, x.order if order is None else order)
+    """`x` inside a border: a value, or `edge`, `reflect` or `wrap`."""
+    out = c.room(_padded_shape(x.shape, widths), x.dtype, x.order if order is None else order)
     # Each is the one before, less the border of one more axis.
     nested = [out]
     for axis, (before, _) in enumerate(widths):
@@ -123,6 +150,10 @@ def padded(
             nested[axis].slice(axis, 0, before),
             nested[axis].slice(axis, before + length, after),
         )
+        if before == after and not isinstance(border, str | View):
+            both = places[0].insert_axes(0, (2,), (places[1].offset - places[0].offset,))
+            c.assign(both, border)
+            continue
         for side, place in enumerate(places):
             if isinstance(border, str):
                 first, step = _REPEATS[border](length, place.shape[axis])[side]

@@ -1,14 +1,16 @@
 """MatMul, alone or as the end of an attention block."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 
 from engine.cpu.kernels import tiles
-from engine.cpu.kernels.attention import Attention
+from engine.cpu.kernels.attention import Attention, RaggedAttention
+from engine.cpu.kernels.epilogue import Epilogue
 from engine.cpu.kernels.matmul import MatMul, Pack, pack_into
 from engine.cpu.lowering.context import Context, gives_float32, lowers
 from engine.dims import Shape, ceil_divide
 from engine.graph.ir import Node, Value
 from engine.ops.namespace import HostArray
+from engine.runtime.formula import Formula
 from engine.runtime.view import View
 
 
@@ -18,8 +20,12 @@ def matmul(c: Context, node: Node) -> None:
         _attention(c, node)
         return
     left, right = node.reads()
-    a, panels, epilogue = c.dense_along(c.view(left), -1), _panels(c, right), c.epilogue()
-    if right.operand.ndim == 1:
+    multiply(c, node, c.view(left), _panels(c, right))
+
+
+def multiply(c: Context, node: Node, a: View, panels: View) -> None:
+    a, epilogue = c.dense_along(a, -1), c.epilogue()
+    if node.operands()[1].ndim == 1:
         epilogue = epilogue.map(lambda view: view.insert_axes(view.ndim, (1,)))
     if a.ndim == 1:
         a = a.insert_axes(0, (1,))
@@ -58,11 +64,28 @@ def _attention(c: Context, node: Node) -> None:
     scores, softmax = c.group.feeders
     assert scores.anchor is not None
     operands = list(dict.fromkeys(scores.operands + softmax.operands))
+    epilogue, (q, k, v) = _heads(c, [*scores.anchor.inputs, node.inputs[1]])
+    masks = [c.view(x).broadcast((*q.shape[:-1], k.shape[-1])) for x in operands]
+    formulas = scores.formula(operands), softmax.formula(operands) if softmax.chain else None
+    c.launch(Attention.of(c.target, epilogue, [q, k, v, *masks], *formulas))
+
+
+@lowers("inferd.RaggedAttention", when=gives_float32)
+def ragged_attention(c: Context, node: Node) -> None:
+    epilogue, matrices = _heads(c, node.inputs[:3])
+    starts = c.dense_along(c.view(node.inputs[3]), 0)
+    score = Formula.trace(lambda _, x: x * node.attributes["scale"], [matrices[0].dtype])
+    c.launch(
+        RaggedAttention.of(
+            c.target, epilogue, matrices, score, None, starts.start, starts.shape[0] - 1
+        )
+    )
+
+
+def _heads(c: Context, inputs: Sequence[Value | None]) -> tuple[Epilogue, list[View]]:
+    """The output, and the queries, keys and values with all its batch axes."""
     batch = c.group.outputs[0].operand.shape[:-2]
-    q, k, v = (c.view(x) for x in (*scores.anchor.inputs, node.inputs[1]))
-    matrices = [view.broadcast((*batch, *view.shape[-2:])) for view in (q, k, v)]
-    matrices += [c.view(x).broadcast((*batch, q.shape[-2], k.shape[-1])) for x in operands]
+    matrices = [view.broadcast((*batch, *view.shape[-2:])) for view in map(c.view, inputs)]
     # Laid out like the queries, the heads need no copy to be merged again.
     order = [*(axis for axis in matrices[0].order if axis <= len(batch)), len(batch) + 1]
-    formulas = scores.formula(operands), softmax.formula(operands) if softmax.chain else None
-    c.launch(Attention.of(c.target, c.epilogue(order), matrices, *formulas))
+    return c.epilogue(order), matrices

@@ -3,13 +3,17 @@
 import operator
 from collections.abc import Sequence
 
-from engine.cpu.kernels.normalization import LayerNorm, Softmax
+from engine.cpu.kernels.epilogue import Epilogue
+from engine.cpu.kernels.normalization import LayerNorm, LogSoftmax, Softmax
 from engine.cpu.kernels.reductions import Reduce, Reduction
 from engine.cpu.lowering.context import Context, gives_float32, lowers
+from engine.dims import product, typical
 from engine.graph.ir import Node
 from engine.ops.axes import normalize_axis
 from engine.ops.reductions import reduced_axes
+from engine.runtime.view import View
 
+_LONGEST_IN_ONE_STAGE = 1024
 _REDUCTIONS: dict[str, Reduction] = {
     "ReduceSum": "sum",
     "ReduceMean": "mean",
@@ -22,19 +26,42 @@ _REDUCTIONS: dict[str, Reduction] = {
 def reduce(c: Context, node: Node) -> None:
     x, axes = c.view(node.inputs[0]), node.operands()[1]
     removed = reduced_axes(x.ndim, axes and axes.ints(), node.attributes["noop_with_empty_axes"])
+    _reduce(c, _REDUCTIONS[node.name], [x], removed, node.attributes["keepdims"])
+
+
+@lowers("inferd.Variance", when=gives_float32)
+def variance(c: Context, node: Node) -> None:
+    x, mean = map(c.view, node.inputs)
+    _reduce(c, "variance", [x, mean.broadcast(x.shape)], node.attributes["axes"], keeps_axes=True)
+
+
+def _reduce(
+    c: Context, reduction: Reduction, inputs: list[View], removed: Sequence[int], keeps_axes: bool
+) -> None:
+    x = inputs[0]
     kept = [axis for axis in range(x.ndim) if axis not in removed]
-    if node.attributes["keepdims"]:
+    if keeps_axes:
         epilogue = c.epilogue(x.order).map(lambda view: view.transpose(kept))
     else:
         epilogue = c.epilogue(x.transpose(kept).order)
-    c.launch(Reduce.of(epilogue, _REDUCTIONS[node.name], [x.transpose([*kept, *removed])]))
+    outermost, *inner = [axis for axis in x.order if axis in removed and x.shape[axis] != 1] or [0]
+    if inner and typical(product(x.shape[axis] for axis in removed)) > _LONGEST_IN_ONE_STAGE:
+        # There may be too few results to share among threads, so each row gets one first.
+        rows = x.transpose([*kept, outermost])
+        partial = c.allocate(rows.shape, order=rows.order)
+        by_row = [view.transpose([*kept, outermost, *inner]) for view in inputs]
+        c.launch(Reduce.of(Epilogue.into(partial), reduction, by_row))
+        c.launch(Reduce.of(epilogue, "mean" if reduction == "variance" else reduction, [partial]))
+    else:
+        c.launch(Reduce.of(epilogue, reduction, [v.transpose([*kept, *removed]) for v in inputs]))
 
 
 @lowers("Softmax", "LogSoftmax", when=gives_float32)
 def softmax(c: Context, node: Node) -> None:
     x, axis = c.view(node.inputs[0]), node.attributes["axis"]
     epilogue = c.epilogue(x.order).map(lambda view: view.move_axis(axis, -1))
-    c.launch(Softmax.of(epilogue, x.move_axis(axis, -1), node.name == "LogSoftmax"))
+    kernel = Softmax if node.name == "Softmax" else LogSoftmax
+    c.launch(kernel.of(epilogue, x.move_axis(axis, -1)))
 
 
 def _over_one_axis(node: Node) -> bool:

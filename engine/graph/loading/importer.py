@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, repeat
 from typing import Any
 
@@ -14,7 +15,7 @@ from engine.graph.ir import Graph, Node, Subgraph, Value
 from engine.graph.loading import checks, control_flow
 from engine.graph.loading.arguments import as_constant, bind_arguments
 from engine.graph.loading.call import Call
-from engine.graph.loading.inference import infer_outputs
+from engine.graph.loading.inference import guess_shapes, infer_outputs
 from engine.graph.loading.order import node_name, runnable_order
 from engine.graph.loading.schemas import Schema, define, read_opsets
 from engine.graph.loading.scope import Scope
@@ -112,7 +113,8 @@ class Importer:
         else:
             output_types = infer_outputs(call, self._types)
         outputs = [self._types.new_value(proto) for proto in output_types]
-        scope.nodes.append(Node(operator, inputs, attributes, outputs, call.label))
+        guess = None if bodies else partial(guess_shapes, call)
+        scope.nodes.append(Node(operator, inputs, attributes, outputs, call.label, guess))
         return outputs
 
     def _subgraph(self, call: Call, graph: GraphProto, scope: Scope) -> Subgraph:

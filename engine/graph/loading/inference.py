@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 from onnx import TensorProto, TypeProto, checker, helper, numpy_helper, shape_inference
 
+from engine.dims import Shape
 from engine.graph.ir import Value
 from engine.graph.loading.call import Call
 from engine.graph.loading.schemas import Schema
@@ -64,6 +66,13 @@ def infer_outputs(call: Call, types: Types) -> list[TypeProto]:
         else _type_by_constraint(schema, index, call.inputs)
         for index, name in enumerate(node.output)
     ]
+
+
+def guess_shapes(call: Call, inputs: Sequence[Value | None]) -> list[Shape | None]:
+    """The outputs' shapes, if the call had these inputs. Any beyond its own were attributes."""
+    types = Types()
+    given = [new if old else None for old, new in zip(call.inputs, inputs, strict=False)]
+    return [types.new_value(t).shape for t in infer_outputs(replace(call, inputs=given), types)]
 
 
 def _can_steer(constant: HostArray) -> bool:

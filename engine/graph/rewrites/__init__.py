@@ -1,6 +1,20 @@
-"""Rewrites that hold on any device. Each is one function, and importing its module enables it."""
+"""Rewrites that hold on any device, each one function. Importing the package enables them all."""
 
-from engine.graph.rewrites import attention, float16, normalization, products, simplify, sizes
-from engine.graph.rewrites.rewriter import rewrite
+import importlib
+import pkgutil
 
-__all__ = ["attention", "float16", "normalization", "products", "rewrite", "simplify", "sizes"]
+from engine.graph.ir import Graph, Value
+from engine.graph.rewrites.padding import skip_padding
+from engine.graph.rewrites.rewriter import Rewriter
+from engine.graph.rewrites.rows import skip_unused_rows
+
+for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)
+
+
+def rewrite(graph: Graph) -> Graph:
+    """An equivalent graph, for the inputs that pass its guards."""
+    g = Rewriter(always_runs=True)
+    inputs = [Value(x.dtype, x.shape) for x in graph.inputs]
+    simplified = g.graph(inputs, g.inline(graph, inputs))
+    return skip_unused_rows(g, skip_padding(g, simplified))

@@ -21,9 +21,8 @@ def spell_out_attention(g: Rewriter, node: Node) -> list[Value] | None:
         return None
     q, k, v, mask, past_key, past_value, lengths = node.inputs
     operands = node.operands()
-    sizes = attention_sizes(
-        g.assume, *operands[:3], *operands[4:], options["q_num_heads"], options["kv_num_heads"]
-    )
+    arguments = [*operands[:3], *operands[4:], options["q_num_heads"], options["kv_num_heads"]]
+    sizes = attention_sizes(g.assume, *arguments)
     floats = [q, k, v, *([mask] if mask and mask.dtype != bool else [])]
     if not (q and k and v and isinstance(sizes.head_size, int)) or lengths:
         return None
@@ -93,5 +92,8 @@ def _sees_nothing(g: Rewriter, masks: list[Value]) -> Value:
     """The queries whose every key is masked. They give zeros, where Softmax would give NaN."""
     bias = Value.of(np.zeros((), np.float32))
     for mask in masks:
-        bias = g.Where(mask, bias, -math.inf) if mask.dtype == bool else g.Add(bias, mask)
+        if mask.dtype == bool:
+            bias = g.Where(mask, bias, -math.inf)
+        else:
+            bias = mask if bias.scalar == 0 else g.Add(bias, mask)
     return g.Equal(g.ReduceMax(bias, g.sizes([-1])), -math.inf)

@@ -1,27 +1,40 @@
-"""Narrow floats reach the float32 kernels by being widened, as the operator functions do anyway."""
+"""float16 arithmetic reaches the float32 kernels, and is rounded only where its value is used as it is.
+
+That is at the model's own casts, comparisons and outputs. In between nothing overflows or loses
+bits, as in onnxruntime on a CPU, and patterns such as LayerNorm are seen without casts in the way.
+"""
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 from engine.graph.ir import Node, Value
 from engine.graph.rewrites.rewriter import Rewriter, rule
 
-
-@rule(
-    *("MatMul", "Conv", "ConvTranspose", "Attention", "MaxPool", "AveragePool"),
+_ARITHMETIC = (
+    *("MatMul", "Conv", "ConvTranspose", "Attention", "MaxPool", "AveragePool", "Resize"),
     *("Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization"),
     *("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"),
+    *("Add", "Sub", "Mul", "Div", "Neg", "Pow", "Sqrt", "Reciprocal", "Exp", "Erf", "Tanh"),
+    *("Relu", "LeakyRelu", "Clip", "Gelu", "Sigmoid", "HardSigmoid", "HardSwish"),
 )
+_MOVES = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Split", "Slice", "Concat", "Where")
+
+
+@rule(*_ARITHMETIC, *_MOVES)
 def compute_in_float32(g: Rewriter, node: Node) -> list[Value] | None:
-    """Each result is still rounded to float16, so overflow happens where the model has it."""
-    if not node.has_proven_shapes or not any(x.dtype == np.float16 for x in node.reads()):
+    narrow = [x for x in node.reads() if x.dtype == np.float16]
+    if not (narrow and node.has_proven_shapes):
         return None
-    inputs = [
-        g.Cast(x, to=TensorProto.FLOAT) if x and x.dtype == np.float16 else x for x in node.inputs
-    ]
-    wide = [Value(np.dtype(np.float32) if x.dtype == np.float16 else x.dtype) for x in node.outputs]
-    results = g.add(node.operator, inputs, node.attributes, like=wide)
-    return [
-        g.Cast(result, to=helper.np_dtype_to_tensor_dtype(output.operand.dtype))
-        for result, output in zip(results, node.outputs, strict=True)
-    ]
+    if node.name in _MOVES and not any(x in g.unrounded for x in narrow):
+        return None
+    wide = {x: g.unrounded.get(x) or g.Cast(x, to=TensorProto.FLOAT) for x in narrow}
+    like = [Value(np.dtype(np.float32) if x.dtype == np.float16 else x.dtype) for x in node.outputs]
+    results = g.add(
+        node.operator, [x and wide.get(x, x) for x in node.inputs], node.attributes, like
+    )
+    for index, output in enumerate(node.outputs):
+        if output.dtype == np.float16:
+            rounded = g.Cast(results[index], to=TensorProto.FLOAT16)
+            g.unrounded[rounded] = results[index]
+            results = [*results[:index], rounded, *results[index + 1 :]]
+    return results

@@ -1,4 +1,4 @@
-"""LayerNorm and RMSNorm, as exporters spell them out. The scale and bias fuse by themselves."""
+"""Normalisations, as exporters spell them out. Their scale and bias fuse by themselves."""
 
 import numpy as np
 
@@ -20,7 +20,7 @@ def recognise_normalization(g: Rewriter, node: Node) -> Value | None:
     )
     for scaled, deviation in pairs:
         root = made_by(deviation, "Sqrt")
-        variance, epsilon = _less_scalar(root and root.inputs[0])
+        variance, epsilon = _less_scalar(root.inputs[0] if root else None)
         if _squared(_averaged(variance)) is not scaled or scaled.shape != node.output.shape:
             continue
         one = Value.of(np.ones((), np.float32))
@@ -29,6 +29,24 @@ def recognise_normalization(g: Rewriter, node: Node) -> Value | None:
             return g.LayerNormalization(centring.inputs[0], one, epsilon=epsilon)
         return g.RMSNormalization(scaled, one, epsilon=epsilon)
     return None
+
+
+@rule("ReduceMean")
+def recognise_variance(g: Rewriter, node: Node) -> Value | None:
+    """Stores neither the deviations nor their squares. The last axis alone is left to LayerNorm."""
+    centring = made_by(_squared(node.inputs[0]), "Sub")
+    if not (centring and node.has_proven_shapes and node.attributes["keepdims"]):
+        return None
+    x, mean = centring.reads()
+    axes = _axes(node)
+    if x.dtype != np.float32 or x.shape != centring.output.shape or axes == (x.operand.ndim - 1,):
+        return None
+    return g.Variance(x, mean, axes=axes)
+
+
+def _axes(reduction: Node) -> tuple[int, ...]:
+    x, axes = reduction.operands()
+    return reduced_axes(x.ndim, axes and axes.ints(), reduction.attributes["noop_with_empty_axes"])
 
 
 def _inverted(value: Value) -> Value | None:
@@ -65,9 +83,7 @@ def _averaged(value: Value | None) -> Value | None:
     node = made_by(value, "ReduceMean")
     if not (node and node.attributes["keepdims"]):
         return None
-    x, axes = node.operands()
-    removed = reduced_axes(x.ndim, axes and axes.ints(), node.attributes["noop_with_empty_axes"])
-    return node.inputs[0] if removed == (x.ndim - 1,) else None
+    return node.inputs[0] if _axes(node) == (node.output.operand.ndim - 1,) else None
 
 
 def _is_scalar(value: Value | None, number: float) -> bool:

@@ -37,7 +37,8 @@ def multiply_without_flattening(g: Rewriter, node: Node) -> Value | None:
     (a, weights), shape = product.operands(), node.output.operand.shape
     if (a.ndim, weights.ndim) != (2, 2) or len(shape) <= 2 or shape[-1] != weights.shape[1]:
         return None
-    if addition and addition.operands()[1].shape != shape[-1:] or weights.shape[1] == 1:
+    if addition and (addition.operands()[1].shape != shape[-1:] or weights.shape[1] == 1):
         return None
-    result = g.MatMul(g.reshape(product.inputs[0], (*shape[:-1], a.shape[1])), product.inputs[1])
+    rows, matrix = product.reads()
+    result = g.MatMul(g.reshape(rows, (*shape[:-1], a.shape[1])), matrix)
     return g.Add(result, addition.inputs[1]) if addition else result

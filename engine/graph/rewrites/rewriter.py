@@ -19,6 +19,7 @@ from engine.graph.ir import Graph, Node, Subgraph, Value
 from engine.ops import table
 from engine.ops.claims import broadcast, is_static
 from engine.ops.namespace import NUMPY
+from engine.ops.private import PRIVATE
 from engine.ops.shapes import Assumptions, UnknowableError
 
 Rule = Callable[["Rewriter", Node], Value | Sequence[Value] | None]
@@ -42,18 +43,13 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
 
 
 def made_by(value: Value | None, *names: str) -> Node | None:
-    """The node that gives `value` first, if it is one of these operators and its shapes are known."""
+    """The node whose first output is `value`, if it is one of these and its shapes are proved."""
     node = value and value.producer
     return (
         node
         if node and node.name in names and node.has_proven_shapes and node.output is value
         else None
     )
-
-
-def rewrite(graph: Graph) -> Graph:
-    """An equivalent graph, for the inputs that pass its guards."""
-    return Rewriter(always_runs=True).graph(graph, [Value(x.dtype, x.shape) for x in graph.inputs])
 
 
 class Rewriter:
@@ -64,28 +60,30 @@ class Rewriter:
         self._always_runs = always_runs
         self._nodes: list[Node] = []
         self._seen: dict[Hashable, list[Value]] = {}
-        self._label = ""
+        self.label = ""
+        """That of the user's node, which new nodes take."""
+        self.unrounded: dict[Value, Value] = {}
+        """For float16 values that were computed in float32, the result before rounding."""
 
     def __getattr__(self, name: str) -> Callable[..., Value]:
         return partial(self._write, name)
 
-    def graph(self, old: Graph, inputs: Sequence[Value]) -> Graph:
-        outputs = self.inline(old, inputs)
-        guards = list(dict.fromkeys(self.assume.guards))
-        return Graph(
-            [x for x in inputs if x.contents is None], self._nodes, outputs, guards
-        ).pruned()
+    def graph(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
+        """Of the nodes added so far, those that `outputs` need."""
+        return Graph(inputs, self._nodes, outputs, list(dict.fromkeys(self.assume.guards))).pruned()
 
     def inline(self, old: Graph, inputs: Sequence[Value]) -> list[Value]:
         """Add a graph's nodes, and return its outputs."""
         new = dict(zip(old.inputs, inputs, strict=True))
         for node in old.nodes:
-            self._label = node.label
+            self.label = node.label
             attributes = {**node.attributes}
             for name, body in node.subgraphs.items():
                 attributes[name] = Subgraph(body.graph, [new.get(x, x) for x in body.captured])
             inputs_now = [value and new.get(value, value) for value in node.inputs]
-            outputs = self.add(node.operator, inputs_now, attributes, like=node.outputs)
+            outputs = self.add(
+                node.operator, inputs_now, attributes, node.outputs, node.guess_shapes
+            )
             new.update(zip(node.outputs, outputs, strict=True))
         return [new.get(value, value) for value in old.outputs]
 
@@ -95,9 +93,11 @@ class Rewriter:
         inputs: Sequence[Value | None],
         attributes: Mapping[str, Any],
         like: Sequence[Value],
+        guess_shapes: Any = None,
     ) -> list[Value]:
         """`like` has the outputs' types, and what is known of their shapes without a rule."""
-        node = Node(operator, inputs, attributes, [_unmeasured(x) for x in like], self._label)
+        outputs = [_unmeasured(x) for x in like]
+        node = Node(operator, inputs, attributes, outputs, self.label, guess_shapes)
         key = _identity(node)
         if key not in self._seen:
             self._seen[key] = self._resolve(node)
@@ -115,7 +115,7 @@ class Rewriter:
 
     def _write(self, name: str, /, *arguments: Any, **given: Any) -> Value:
         """Python numbers take the type of the last tensor among the arguments."""
-        operator = table.find(name)
+        operator = table.find(name) or table.find(name, PRIVATE)
         assert operator is not None
         dtype = [x.dtype for x in arguments if isinstance(x, Value)][-1]
         inputs = [x if isinstance(x, Value) else Value.of(np.array(x, dtype)) for x in arguments]
@@ -141,6 +141,8 @@ class Rewriter:
                 return [results] if isinstance(results, Value) else list(results)
         bodies = {name: _rewrite_body(body) for name, body in node.subgraphs.items()}
         node.attributes = {**node.attributes, **bodies}
+        if not node.has_proven_shapes:
+            _improve_guesses(node)
         self._nodes.append(node)
         return list(node.outputs)
 
@@ -158,6 +160,26 @@ class Rewriter:
             output.shape = tuple(shape)
         self.assume.guards += assume.guards
         node.has_proven_shapes = True
+
+
+def _improve_guesses(node: Node) -> None:
+    """A rank is what lets the nodes after this one have kernels. Each run checks these guesses."""
+    if node.name == "If":
+        branches = zip(*(body.graph.outputs for body in node.subgraphs.values()), strict=True)
+        guesses = [_either_shape(a.shape, b.shape) for a, b in branches]
+    else:
+        guesses = node.guess_shapes(node.inputs) if node.guess_shapes else []
+    for output, guess in zip(node.outputs, guesses, strict=False):
+        if guess is not None and output.dtype is not None:
+            output.shape = guess
+
+
+def _either_shape(a: Shape | None, b: Shape | None) -> Shape | None:
+    if a is None or b is None or len(a) != len(b):
+        return None
+    return tuple(
+        m if m == n and isinstance(m, int) else new_symbol() for m, n in zip(a, b, strict=True)
+    )
 
 
 def _broadcast_all(assume: Assumptions, *inputs: Any, **_: Any) -> Shape:
@@ -183,12 +205,13 @@ def _rewrite_body(body: Subgraph) -> Subgraph:
     inputs = [
         x if x.constant is not None else _unmeasured(x, symbols) for x in [*own, *body.captured]
     ]
-    graph = Rewriter(always_runs=False).graph(body.graph, inputs)
+    g = Rewriter(always_runs=False)
+    graph = g.graph([x for x in inputs if x.constant is None], g.inline(body.graph, inputs))
     return Subgraph(graph, [x for x in body.captured if x.constant is None])
 
 
 def _fold(node: Node) -> list[Value] | None:
-    constants = [value and value.constant for value in node.inputs]
+    constants = [value.constant if value else None for value in node.inputs]
     if node.subgraphs or not node.operator.deterministic:
         return None
     if any(x.constant is None for x in node.reads()) or any(x.dtype is None for x in node.outputs):

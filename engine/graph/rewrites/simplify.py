@@ -75,6 +75,21 @@ def transpose_without_flattening(g: Rewriter, node: Node) -> Value | None:
     return g.Transpose(flatten.inputs[0], perm=(*range(rank - 2), rank - 1, rank - 2))
 
 
+@rule("Cast", "Add", "Sub", "Mul", "Not", "Equal", "Where")
+def compute_before_expanding(g: Rewriter, node: Node) -> Value | None:
+    """Masks are expanded to every query first, and only then turned into biases."""
+    tensors = [x for x in node.reads() if x.scalar is None]
+    expands = [expand for x in tensors if (expand := made_by(x, "Expand"))]
+    small = {expand.output: next(expand.reads()) for expand in expands}
+    if not node.has_proven_shapes or len(expands) < len(tensors):
+        return None
+    if len({x.shape for x in small.values()}) != 1:
+        return None
+    inputs = [small.get(x, x) for x in node.reads()]
+    (result,) = g.add(node.operator, inputs, node.attributes, [Value(node.output.dtype)])
+    return g.Expand(result, g.sizes(node.output.shape))
+
+
 @rule("ConstantOfShape")
 def fill_by_expanding(g: Rewriter, node: Node) -> Value | None:
     """Expand takes no memory."""

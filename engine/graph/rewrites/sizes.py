@@ -1,4 +1,4 @@
-"""The arithmetic that exporters do on shapes, carried out on symbols so that none is left to run."""
+"""The arithmetic that exporters do on shapes, done on symbols so that none is left to run."""
 
 import operator
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from engine.dims import Dim, is_nonnegative, maximum, minimum, product, typical
 from engine.graph.ir import Node, Value
 from engine.graph.rewrites.rewriter import Rewriter, rule
 from engine.ops.namespace import NUMPY, HostArray
-from engine.ops.shapes import Assumptions
+from engine.ops.shapes import Assumptions, static
 
 _MOST_SIZES = 64
 
@@ -69,20 +69,29 @@ def move_sizes(g: Rewriter, node: Node) -> list[Value] | None:
 def cast_sizes(g: Rewriter, node: Node) -> Value | None:
     if (inputs := _contents(node)) is None or node.output.dtype not in (np.int32, np.int64):
         return None
-    for dim in inputs[0].flat if node.output.dtype == np.int32 else ():
-        if isinstance(dim, int) and abs(dim) >= 2**31:
-            return None
-        g.assume.at_least(2**31 - 1, dim)
-    return g.sizes(inputs[0], node.output.dtype)
+    return _if_they_fit(g, inputs[0], node.output)
+
+
+def _if_they_fit(g: Rewriter, sizes: HostArray, like: Value) -> Value | None:
+    """Polynomials are exact, whereas the type's own arithmetic would wrap around."""
+    if like.operand.dtype.kind == "b":
+        return g.sizes(sizes, bool)
+    limits = np.iinfo(like.operand.dtype)
+    if not all(limits.min <= typical(dim) <= limits.max for dim in sizes.flat):
+        return None
+    for dim in sizes.flat:
+        if limits.bits < 64 or abs(typical(dim)) > 2**40:  # no real size comes near otherwise
+            g.assume.at_least(limits.max, dim)
+            g.assume.at_least(dim, limits.min)
+    return g.sizes(sizes, like.dtype)
 
 
 @rule("ReduceProd")
 def multiply_sizes(g: Rewriter, node: Node) -> Value | None:
     if (inputs := _contents(node)) is None or product(node.output.operand.shape) != 1:
         return None
-    return g.sizes(
-        np.full(node.output.operand.shape, product(inputs[0].flat), object), node.output.dtype
-    )  # type: ignore[arg-type]
+    total = np.array(product(inputs[0].flat), object)
+    return _if_they_fit(g, total.reshape((1,) * node.output.operand.ndim), node.output)
 
 
 def _quotient(assume: Assumptions, a: Dim, b: Dim) -> Dim | None:
@@ -137,8 +146,9 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
 def compute_sizes(g: Rewriter, node: Node) -> Value | None:
     if (inputs := _contents(node)) is None:
         return None
-    cells = np.broadcast(*inputs, None)
-    results = [_ELEMENTWISE[node.name](g.assume, *dims) for *dims, _ in cells]
+    shape = tuple(map(static, node.output.operand.shape))
+    cells = zip(*(np.broadcast_to(x, shape).flat for x in inputs), strict=True)
+    results = [_ELEMENTWISE[node.name](g.assume, *dims) for dims in cells]
     if None in results:
         return None
-    return g.sizes(np.array(results, object).reshape(cells.shape), node.output.dtype)
+    return _if_they_fit(g, np.array(results, object).reshape(shape), node.output)

@@ -4,7 +4,7 @@ import numpy as np
 
 from engine.graph.load import load, read
 from engine.ops.namespace import NUMPY
-from engine.runtime.interpreter import interpret
+from engine.runtime.plan import Plan
 from tests.engine.models import node_model
 
 NEWEST = 29
@@ -12,7 +12,11 @@ NEWEST = 29
 
 def run_functions(proto, feeds):
     model = load(*read(proto.SerializeToString(), None))
-    return interpret(NUMPY, model.graph, model.signature.bind(feeds))
+    return Plan(model.graph, NUMPY).run(model.signature.bind(feeds))
+
+
+def call_operator(node, arrays):
+    return node.operator.apply(NUMPY, arrays, node.attributes, len(node.outputs))
 
 
 def apply(operator, *inputs, opset=NEWEST, outputs=1, any_rank=False, **attributes):

@@ -17,10 +17,9 @@ from engine.dims import as_symbol, evaluate, new_symbol
 from engine.errors import InputError
 from engine.graph.load import load, read
 from engine.ops.claims import CHECK
-from engine.ops.namespace import NUMPY
 from engine.ops.shapes import Assumptions, Operand, UnknowableError
 from engine.ops.table import find
-from engine.runtime.interpreter import call_operator
+from tests.engine.ops.one_node import call_operator
 from tests.engine.random_graphs import recipe_case
 from tests.engine.recipes import RECIPES
 
@@ -103,8 +102,8 @@ def real_shapes(node, operands, truth):
     """The shapes that the function gives, or its error."""
     try:
         with np.errstate(all="ignore"):
-            results = call_operator(NUMPY, node, [realise(operand, truth) for operand in operands])
-    except InputError as error:
+            results = call_operator(node, [realise(operand, truth) for operand in operands])
+    except (ValueError, IndexError) as error:
         return error
     return [result.shape for result in results]
 
@@ -152,7 +151,7 @@ def calls(case):
     for node in graph.nodes:
         arrays = [value and values.get(value, value.contents) for value in node.inputs]
         with np.errstate(all="ignore"):
-            values.update(zip(node.outputs, call_operator(NUMPY, node, arrays), strict=True))
+            values.update(zip(node.outputs, call_operator(node, arrays), strict=True))
         if node.operator.shape_rule:
             yield node, arrays
 

@@ -1,0 +1,244 @@
+"""Computing nothing for padded tokens, where the graph proves that they reach no output.
+
+That holds when each attention hides them and the result is pooled under the mask or is the first
+token. The real tokens of all sequences are then packed into one, and attention keeps them apart.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from engine.dims import new_symbol
+from engine.graph.ir import Graph, Node, Value
+from engine.graph.rewrites.rewriter import Rewriter, made_by
+from engine.graph.rewrites.rows import Axes, Recipe, Rows, Selection, again, same_axes, single_row
+from engine.graph.rewrites.simplify import RESHAPES
+from engine.ops import table
+from engine.ops.namespace import NUMPY, HostArray
+from engine.ops.private import PRIVATE
+
+_HIDES = -10_000.0  # the smallest bias that exporters mask with; its exponential is exactly zero
+_DEEPEST = 16  # nodes between a mask and its use
+
+
+class Masked(NamedTuple):
+    """A tensor whose every element is a function of one element of a `[batch, length]` input."""
+
+    mask: Value
+    axes: Axes
+    """Where the mask's two axes lie in the tensor."""
+    outcomes: HostArray
+    """For a 0 in the mask, and for a 1."""
+
+
+def skip_padding(g: Rewriter, graph: Graph) -> Graph:
+    blocks = {node: block for node in graph.nodes if (block := _attention_block(node))}
+    masks = {block.masked.mask for block in blocks.values()}
+    if len(masks) != 1:
+        return graph
+    mask = masks.pop()
+    pooled = {node: rows for node in graph.nodes if (rows := _pooled(node, mask))}
+    first = {node: rows for node in graph.nodes if (rows := _first_token(node, mask))}
+    if not (pooled or first):
+        return graph
+
+    guards = len(g.assume.guards)
+    packing = _Packing(g, mask, blocks, first_is_real=bool(first))
+    users = {node: packing.pool(node, rows) for node, rows in pooled.items()}
+    users |= {node: packing.first_tokens(node, rows) for node, rows in first.items()}
+    packed = Selection((1, packing.count), packing.pack, packing.attend).apply(g, graph, users)
+    if packed is graph:
+        del g.assume.guards[guards:]
+    return packed
+
+
+class _Packing:
+    def __init__(
+        self, g: Rewriter, mask: Value, blocks: dict[Node, _Block], first_is_real: bool
+    ) -> None:
+        self._g, self._blocks = g, blocks
+        self._batch, self._length = mask.operand.shape
+        operator, int64 = table.find("RealTokens", PRIVATE), np.dtype(np.int64)
+        assert operator is not None
+        g.label = "the attention mask"
+        like = [Value(int64, (new_symbol(),)), Value(int64), Value(int64)]
+        self._positions, self._places, self._starts = g.add(
+            operator, [mask], {"first_is_real": first_is_real}, like
+        )
+        self._places.shape, self._starts.shape = mask.shape, (self._batch + 1,)
+        (self.count,) = self._positions.operand.shape
+        g.assume.at_least(self.count, 1)
+
+    def pack(self, value: Value, axes: Axes) -> Value:
+        """From `[batch, length]` on those axes to `[1, real tokens]`."""
+        g = self._g
+        shape = [*(1,) * (-min(axes) - value.operand.ndim), *value.operand.shape]
+        value = g.reshape(value, tuple(shape))
+        shape[axes[0]], shape[axes[1]] = self._batch, self._length
+        order = _rows_first(axes, len(shape))
+        moved = g.Transpose(g.Expand(value, g.sizes(shape)), perm=order)
+        flat = g.reshape(moved, (1, self._batch * self._length, *moved.operand.shape[2:]))
+        return g.Transpose(g.Gather(flat, self._positions, axis=1), perm=_inverse(order))
+
+    def pool(self, node: Node, rows: Rows) -> Recipe:
+        """Padding is multiplied by zero, so any real token may stand in for it."""
+
+        def build(packed: Value, weights: Value) -> list[Value]:
+            order = _rows_first(rows.axes or (), packed.operand.ndim)
+            tokens = g.Squeeze(g.Transpose(packed, perm=order), g.sizes([0]))
+            unpacked = g.Transpose(g.Gather(tokens, self._places), perm=_inverse(order))
+            return again(g, node, unpacked, weights)
+
+        g = self._g
+        (weights,) = (x for x in node.reads() if x is not rows.value)
+        return Recipe([rows, Rows(weights, None)], build)
+
+    def first_tokens(self, node: Node, rows: Rows) -> Recipe:
+        def build(packed: Value) -> list[Value]:
+            starts = g.Slice(self._starts, g.sizes([0]), g.sizes([self._batch]))
+            return [g.reshape(g.Gather(packed, starts, axis=1), node.output.operand.shape)]
+
+        g = self._g
+        return Recipe([rows], build)
+
+    def attend(self, node: Node, axes: Axes) -> Recipe | None:
+        block = self._blocks.get(node)
+        if block is None or axes != (block.masked.axes[0], -2):
+            return None
+        q, k, v = block.operands
+        needs = [Rows(q, axes), Rows(k, block.masked.axes), Rows(v, axes)]
+        if any(
+            x.operand.ndim < -axes[0] or x.operand.shape[at[1]] != self._length
+            for x, at in needs
+            if at
+        ):
+            return None
+        attention = partial(self._g.RaggedAttention, scale=block.scale)
+        return Recipe(needs, lambda *packed: [attention(*packed, self._starts)])
+
+
+def _rows_first(axes: Axes, rank: int) -> Axes:
+    first = [axis % rank for axis in axes]
+    return *first, *(axis for axis in range(rank) if axis not in first)
+
+
+def _inverse(order: Axes) -> Axes:
+    return tuple(order.index(axis) for axis in range(len(order)))
+
+
+def _pooled(node: Node, mask: Value) -> Rows | None:
+    """The rows of `x`, if the node is `x * w` and `w` is zero for padding."""
+    if node.name != "Mul" or not node.has_proven_shapes:
+        return None
+    a, b = node.reads()
+    for x, weights in ((a, b), (b, a)):
+        masked = _masked(weights)
+        if masked and masked.mask is mask and masked.outcomes[0] == 0 and not _masked(x):
+            return Rows(x, masked.axes) if x.shape == node.output.shape else None
+    return None
+
+
+def _first_token(node: Node, mask: Value) -> Rows | None:
+    row = single_row(node)
+    shape = next(node.reads()).operand.shape if row else ()
+    if len(shape) == 3 and row == (-2, 0) and shape[:2] == mask.shape:
+        return Rows(next(node.reads()), (-3, -2))
+    return None
+
+
+@dataclass(frozen=True)
+class _Block:
+    """`softmax(scale * q k + bias) v`, whose bias hides the padded keys and leaves the rest."""
+
+    operands: tuple[Value, Value, Value]
+    scale: float
+    masked: Masked
+
+
+def _attention_block(node: Node) -> _Block | None:
+    if node.name != "MatMul" or not node.has_proven_shapes or node.output.dtype != np.float32:
+        return None
+    weights, v = node.reads()
+    softmax = made_by(_without_nan_repair(weights), "Softmax")
+    if not (softmax and softmax.attributes["axis"] in (-1, weights.operand.ndim - 1)):
+        return None
+    scores, masked = _unmasked(next(softmax.reads()))
+    scale = 1.0
+    while (step := made_by(scores, "Mul", "Div")) and (factor := [*step.reads()][1].scalar):
+        scores, scale = next(step.reads()), scale * factor if step.name == "Mul" else scale / factor
+    product = made_by(scores, "MatMul")
+    if not (product and masked and masked.axes[1] == -1 and scores.shape == weights.shape):
+        return None
+    q, k = product.reads()
+    return _Block((q, k, v), scale, masked) if math.isfinite(scale) else None
+
+
+def _without_nan_repair(weights: Value) -> Value:
+    """PyTorch zeroes the NaN of a row that sees no key. The guard leaves no such row."""
+    if where := made_by(weights, "Where"):
+        condition, _, original = where.reads()
+        if (check := made_by(condition, "IsNaN")) and next(check.reads()) is original:
+            return original
+    return weights
+
+
+def _unmasked(scores: Value) -> tuple[Value, Masked | None]:
+    """The scores before a mask hid the padded keys."""
+    if add := made_by(scores, "Add"):
+        a, b = add.reads()
+        for raw, bias in ((a, b), (b, a)):
+            masked = _masked(bias)
+            if masked and masked.outcomes[0] <= _HIDES and masked.outcomes[1] == 0:
+                return raw, masked
+    if where := made_by(scores, "Where"):
+        condition, *choices = where.reads()
+        if (masked := _masked(condition)) and masked.outcomes[0] != masked.outcomes[1]:
+            kept, hidden = choices if masked.outcomes[1] else choices[::-1]
+            if hidden.scalar is not None and hidden.scalar <= _HIDES:
+                return kept, masked
+    return scores, None
+
+
+def _masked(value: Value, depth: int = _DEEPEST) -> Masked | None:
+    """Evaluate the nodes between a mask and `value` on a 0 and a 1."""
+    node = value.producer
+    if node is None:
+        is_mask = value.contents is None and value.dtype is not None and len(value.shape or ()) == 2
+        return Masked(value, (-2, -1), np.array([0, 1]).astype(value.dtype)) if is_mask else None
+    if not (depth and node.has_proven_shapes):
+        return None
+    if node.name == "Expand" or node.name in RESHAPES:
+        x = next(node.reads())
+        masked = _masked(x, depth - 1)
+        if masked is None or node.name == "Expand":
+            # Stretching one of the mask's own axes would repeat an element for other tokens.
+            same = masked and all(x.operand.shape[a] == value.operand.shape[a] for a in masked.axes)
+            return masked if same else None
+        axes = same_axes(x.operand.shape, masked.axes, value.operand.shape)
+        return masked._replace(axes=axes) if axes else None
+    if not node.operator.elementwise:
+        return None
+    tensors = {
+        x: _masked(x, depth // 2 if i else depth - 1)
+        for i, x in enumerate(x for x in node.reads() if x.scalar is None)
+    }
+    found = [masked for masked in tensors.values() if masked]
+    if len(found) < len(tensors) or len({(masked.mask, masked.axes) for masked in found}) != 1:
+        return None
+    outcomes = {x: masked.outcomes for x, masked in tensors.items() if masked}
+    inputs: list[Any] = [
+        x and (outcomes[x] if x in outcomes else x.operand.contents.reshape(()))
+        for x in node.inputs
+    ]
+    try:
+        with np.errstate(all="ignore"):
+            return found[0]._replace(
+                outcomes=node.operator.function(NUMPY, *inputs, **node.attributes)
+            )
+    except ValueError:
+        return None
