@@ -5,8 +5,9 @@ from engine import EngineError
 from engine.dims import new_symbol
 from engine.ops.resize import resize_shape
 from engine.ops.shapes import Assumptions, Operand
+from tests.engine.models import run
 from tests.engine.ops.one_node import apply, f32, ramp
-from tests.engine.ops.oracle import agree, seeds
+from tests.engine.ops.oracle import agree, seeds, single
 
 TRANSFORMATIONS = "half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"
 
@@ -109,6 +110,7 @@ def test_shape_rule_keeps_sizes_symbolic():
         (f32([1, 1]), np.array([2, 2]), "exactly one"),
     ],
 )
-def test_bad_targets_are_named(scales, sizes, message):
+@pytest.mark.parametrize("constants", [(), (2, 3)])
+def test_bad_targets_are_named(scales, sizes, message, constants):
     with pytest.raises(EngineError, match=message):
-        apply("Resize", ramp(2, 2), None, scales, sizes)
+        run(*single("Resize", ramp(2, 2), None, scales, sizes, constants=constants))
