@@ -4,26 +4,36 @@ import copy
 import os
 import threading
 import time
+import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from engine.compiler import compile_model, general_plan
 from engine.cpu.backend import CpuBackend
 from engine.cpu.threads import MAX_THREADS, available_cores
 from engine.errors import DeviceError, InputError
-from engine.graph.load import load, read
-from engine.graph.rewrites import rewrite
-from engine.ops.namespace import NUMPY
+from engine.runtime.arena import ARENAS
 from engine.runtime.plan import Plan
 from engine.runtime.sizes import GuardError
 from engine.runtime.steps import StepProfile
 from engine.signature import zip_map
 
 
+def resolve_device(device: str) -> str:
+    """The device that a session would use under this name. Raises DeviceError if there is none."""
+    if device not in ("auto", "cpu"):
+        raise DeviceError(f"device {device!r} is not available; this version runs on 'cpu'")
+    return "cpu"
+
+
 class Session:
-    """A compiled model. Any number of threads may run it at once."""
+    """A compiled model. Any number of threads may run it at once.
+
+    Once it is made, nothing that happens to the model's files affects it.
+    """
 
     def __init__(
         self,
@@ -33,39 +43,36 @@ class Session:
         *,
         files: Mapping[str, Path] | None = None,
         zip_maps: bool = True,
+        cache_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         """`files` gives external data by file name. By default it is read from beside the model.
 
         With `zip_maps=False`, a classifier's ZipMap output is the tensor behind it.
+
+        Compiled models are kept in `cache_dir`, else in INFERD_CACHE_DIR, else in the user's cache
+        folder. "off" keeps none.
         """
-        if device not in ("auto", "cpu"):
-            raise DeviceError(f"device {device!r} is not available; this version runs on 'cpu'")
+        self.device = resolve_device(device)
         if threads is not None and not 1 <= threads <= MAX_THREADS:
             raise DeviceError(f"threads must be from 1 to {MAX_THREADS}, not {threads}")
-        self.device = "cpu"
         self.threads = threads or available_cores()
 
-        self._source = read(model, files)
-        loaded = load(*self._source)
-        self._signature = loaded.signature
-        self.inputs, self.outputs = loaded.signature.inputs, loaded.signature.outputs
+        compiled = compile_model(model, files, CpuBackend(self.threads), cache_dir)
+        self._signature, self._plan, self._source = compiled
+        self.inputs, self.outputs = self._signature.inputs, self._signature.outputs
         self._classes = [spec.classes if zip_maps else None for spec in self.outputs]
-        self._plan = Plan(rewrite(loaded.graph), NUMPY, CpuBackend(self.threads))
         self._general_plan: Plan | None = None
         self._lock = threading.Lock()
+        self._gives_results_as_they_are = all(self._plan.output_is_new) and not any(self._classes)
+        weakref.finalize(self, ARENAS.release)  # the spare ones may have grown for this model
 
     def run(self, output_names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
         """The named outputs, or all of them in the model's order. They belong to the caller."""
         selected = self._signature.select(output_names)
-        results, is_new = self._run(self._signature.bind(feeds), None)
-        return [
-            zip_map(classes, results[index])
-            if (classes := self._classes[index]) is not None
-            else results[index]
-            if is_new[index]
-            else _own(results[index])
-            for index in selected
-        ]
+        results, plan = self._run(self._signature.bind(feeds), None)
+        if self._gives_results_as_they_are and plan is self._plan and not output_names:
+            return results
+        return [_deliver(results[i], plan.output_is_new[i], self._classes[i]) for i in selected]
 
     def profile(self, feeds: Mapping[str, Any]) -> list[StepProfile]:
         """Run once, and time each step. The last entry is all the time between steps."""
@@ -75,25 +82,28 @@ class Session:
         rest = time.perf_counter() - started - sum(step.seconds for step in steps)
         return [*steps, StepProfile("between steps", None, rest)]
 
-    def _run(
-        self, inputs: list[Any], profile: list[StepProfile] | None
-    ) -> tuple[list[Any], list[bool]]:
-        plan = self._plan
+    def _run(self, inputs: list[Any], profile: list[StepProfile] | None) -> tuple[list[Any], Plan]:
         try:
             try:
-                return plan.run(inputs, profile), plan.output_is_new
+                return self._plan.run(inputs, profile), self._plan
             except GuardError:
                 plan = self._general()
-            return plan.run(inputs, profile), plan.output_is_new
+            return plan.run(inputs, profile), plan
         except MemoryError:
             raise InputError("these inputs need more memory than the machine has") from None
 
     def _general(self) -> Plan:
-        """The plan that assumes nothing. It needs the weights unpacked, so it is made on demand."""
+        """Made on demand, since it takes as much memory again and few models ever need it."""
         with self._lock:
             if self._general_plan is None:
-                self._general_plan = Plan(load(*self._source).graph, NUMPY)
+                self._general_plan = general_plan(self._source)
             return self._general_plan
+
+
+def _deliver(result: Any, is_new: bool, classes: Sequence[Any] | None) -> Any:
+    if classes is not None:
+        return zip_map(classes, result)
+    return result if is_new else _own(result)
 
 
 def _own(result: Any) -> Any:

@@ -31,8 +31,7 @@ class CpuBackend:
         self, groups: Sequence[Group], outputs: Sequence[Value], symbols: Sequence[Symbol]
     ) -> Compiled:
         context = Context(self.target)
-        for group in groups:
-            context.lower(group)
+        context.lower_all(groups)
         results = [context.export(value) for value in outputs]
         program = Program(
             context.launches,
@@ -40,8 +39,7 @@ class CpuBackend:
             results,
             context.constants,
             symbols=symbols,
-            target=self.target,
-            thread_count=self.threads,
+            machine=self,
         )
         return Compiled(program, list(context.inputs))
 

@@ -6,7 +6,7 @@ tasks, its length in words, and the kernel's arguments.
 
 import ctypes
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 
 from engine.cpu import threads
 from engine.cpu.codegen.function import Function
@@ -18,21 +18,34 @@ from engine.cpu.kernel import WORKSPACE
 STEPS, THREADS, POOL, ARRAYS, SCRATCH_OFFSET, SCRATCH_BYTES = range(HEADER_WORDS := 6)
 STEP_WORDS = 3
 
-Execute = Callable[[int, tuple[object, ...], int], int]
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.py_object, ctypes.c_int64)
 
 
-@cache
-def executor() -> Execute:
-    """`execute(table, arrays, times)` gives 0, or the number from 1 of the step that failed.
+class Executor:
+    """Holds the code of the worker threads too, so that a stored plan needs nothing compiled."""
 
-    Base 0 is the null address, and base `n` the data of `arrays[n - 1]`, the first being the
-    workspace. Unless it is null, `times` receives each step's nanoseconds. The GIL is released.
-    """
-    code = MachineCode(_write())
-    signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.py_object, ctypes.c_int64)
-    execute = signature(code.address)
-    execute.code = code  # type: ignore[attr-defined]
-    return execute
+    def __init__(self) -> None:
+        self._code, self._worker = MachineCode(_write()), threads.worker()
+
+    def __getstate__(self) -> dict[str, MachineCode]:
+        return {"_code": self._code, "_worker": self._worker}
+
+    @cached_property
+    def execute(self) -> Callable[[int, tuple[object, ...], int], int]:
+        """`execute(table, arrays, times)` gives 0, or the number from 1 of the step that failed.
+
+        Base 0 is the null address, and base `n` the data of `arrays[n - 1]`, the first being the
+        workspace. Unless it is null, `times` receives each step's nanoseconds. The GIL is released.
+        """
+        return _SIGNATURE(self._code.address)
+
+    def pool(self, thread_count: int) -> int:
+        """The address of the process's pool, once it has workers enough."""
+        threads.pool().provide(thread_count, self._worker)
+        return threads.pool().address
+
+
+executor = cache(Executor)
 
 
 def _write() -> Function:

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
-from typing import Any, NamedTuple
+from functools import partial
+from itertools import accumulate, starmap
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from engine.cpu import executor, threads
+from engine.cpu import executor
 from engine.cpu.codegen.target import Target
 from engine.cpu.kernel import WORKSPACE, Kernel
 from engine.dims import Dim, Symbol, evaluate
 from engine.errors import InputError
 from engine.ops.namespace import HostArray
 from engine.runtime import arena
-from engine.runtime.sizes import REMEMBERED_SHAPES, Sizes, evaluator
+from engine.runtime.arena import ARENAS
+from engine.runtime.sizes import Memo, Sizes, evaluator
 from engine.runtime.steps import StepProfile
 from engine.runtime.view import Address, Buffer, View
 
 _ABSOLUTE = 0  # the base of constants
+_LARGE_CONSTANT = 2**20  # bytes
 _STATUS_BYTES = arena.ALIGNMENT  # at the start of the workspace
 
 
@@ -36,13 +39,13 @@ class Launch:
         return [x.buffer for x in self.kernel.arguments if isinstance(x, Address)]
 
 
-class _Layout(NamedTuple):
-    """A program with numbers in the place of its sizes."""
+class Machine(Protocol):
+    """Code depends on the target alone. The thread count is read when a program runs."""
 
-    table: HostArray
-    address: int
-    workspace_bytes: int
-    outputs: list[tuple[tuple[int, ...], np.dtype[Any]]]
+    @property
+    def target(self) -> Target: ...
+    @property
+    def threads(self) -> int: ...
 
 
 class Program:
@@ -54,48 +57,107 @@ class Program:
         constants: Mapping[Buffer, HostArray],
         *,
         symbols: Sequence[Symbol],
-        target: Target,
-        thread_count: int,
+        machine: Machine,
     ) -> None:
-        self._symbols, self._threads = symbols, thread_count
-        self._execute = executor.executor()
-        self._code = [launch.kernel.compile(target) for launch in launches]
+        self._symbols, self._executor = symbols, executor.executor()
+        self._layouts = _Layouts(launches, inputs, outputs, constants, symbols, machine)
         self._steps = [
             (x.label, type(x.kernel).__name__, x.kernel.flops, x.explain) for x in launches
         ]
-        self._outputs = [(view.ndim, view.dtype) for view in outputs]
+
+    def __call__(
+        self, inputs: list[Any], sizes: Sizes, profile: list[StepProfile] | None
+    ) -> list[Any]:
+        _table, address, workspace_bytes, shapes = self._layouts[sizes]
+        outputs = [*starmap(np.empty, shapes)]
+        workspace = ARENAS.borrow(workspace_bytes)
+        arrays = (workspace, *map(np.ascontiguousarray, inputs), *outputs)
+        try:
+            if profile is None:
+                failed = self._executor.execute(address, arrays, 0)
+            else:
+                times = np.zeros(len(self._steps), np.int64)
+                failed = self._executor.execute(address, arrays, times.ctypes.data)
+                profile += self._profile(times, sizes)
+            if failed:
+                raise self._failure(failed - 1, int(workspace[:16].view(np.int64)[1]), sizes)
+        finally:
+            ARENAS.give_back(workspace)
+        return outputs
+
+    def _profile(self, nanoseconds: HostArray, sizes: Sizes) -> list[StepProfile]:
+        size = self._evaluating(sizes)
+        return [
+            StepProfile(label, kernel, int(time) / 1e9, size(flops))
+            for (label, kernel, flops, _), time in zip(self._steps, nanoseconds, strict=True)
+        ]
+
+    def _failure(self, step: int, culprit: int, sizes: Sizes) -> InputError:
+        label, _, _, explain = self._steps[step]
+        assert explain is not None
+        return InputError(f"{label}: {explain(culprit, self._evaluating(sizes))}")
+
+    def _evaluating(self, sizes: Sizes) -> Callable[[Dim], int]:
+        return partial(evaluate, values=dict(zip(self._symbols, sizes, strict=True)))
+
+
+_Layout: TypeAlias = tuple[HostArray, int, int, list[tuple[Sizes, np.dtype[Any]]]]
+"""The executor's table, its address, the workspace's size, and each output's shape and dtype."""
+
+
+class _Layouts(Memo[Sizes, _Layout]):
+    """Puts numbers in the place of a program's sizes and addresses.
+
+    Until then it holds no address, so it can be stored. A word that will be one counts from a
+    place: a kernel's code, a block of constants, or a slot of the workspace.
+    """
+
+    def __init__(
+        self,
+        launches: Sequence[Launch],
+        inputs: Sequence[Buffer],
+        outputs: Sequence[View],
+        constants: Mapping[Buffer, HostArray],
+        symbols: Sequence[Symbol],
+        machine: Machine,
+    ) -> None:
+        self._machine, self._executor = machine, executor.executor()
+        self._code = [launch.kernel.compile(machine.target) for launch in launches]
+        self._dtypes = [view.dtype for view in outputs]
 
         buffers = dict.fromkeys(buffer for launch in launches for buffer in launch.buffers)
-        data = {buffer: constants[buffer] for buffer in buffers if buffer in constants}
-        data |= _prepare([buffer for buffer in buffers if buffer.fill])
-        self._constants = list(data.values())
+        self._blocks, held = _gather([x for x in buffers if x.fill or x in constants], constants)
         arrays = [*inputs, *(view.buffer for view in outputs)]
         bases = {buffer: base for base, buffer in enumerate(arrays, start=WORKSPACE + 1)}
         slots = arena.assign_slots(
-            [x.buffers for x in launches], buffers.keys() - data - bases.keys()
+            [x.buffers for x in launches], buffers.keys() - held.keys() - bases.keys()
         )
+        first_block, first_slot = len(self._code), len(self._code) + len(self._blocks)
 
         words: list[Dim] = [0] * executor.HEADER_WORDS
         words[executor.STEPS], words[executor.ARRAYS] = len(launches), 1 + len(arrays)
-        words[executor.THREADS], words[executor.POOL] = thread_count, threads.pool().address
-        in_arena: dict[int, int] = {}
-        for launch, code in zip(launches, self._code, strict=True):
+        places: dict[int, int] = {}
+        for number, launch in enumerate(launches):
             start = len(words)
-            words += [code.address, launch.kernel.tasks, 0]
+            words += [0, launch.kernel.tasks, 0]
+            places[start] = number
             for argument in launch.kernel.arguments:
                 if not isinstance(argument, Address):
                     words.append(argument)
                     continue
                 buffer, offset = argument.buffer, argument.offset * argument.buffer.dtype.itemsize
-                if buffer in data:
-                    words += [_ABSOLUTE, data[buffer].ctypes.data + offset]
+                if buffer in held:
+                    block, position = held[buffer]
+                    words += [_ABSOLUTE, position + offset]
+                    places[len(words) - 1] = first_block + block
+                elif buffer in slots:
+                    words += [WORKSPACE, offset]
+                    places[len(words) - 1] = first_slot + slots[buffer]
                 else:
-                    words += [bases.get(buffer, WORKSPACE), offset]
-                if buffer in slots:
-                    in_arena[len(words) - 1] = slots[buffer]
+                    words += [bases[buffer], offset]
             words[start + 2] = len(words) - start
 
-        self._in_arena, self._slot_of_word = np.array([[*in_arena], [*in_arena.values()]], int)
+        self._placed, self._place_of_word = np.array([[*places], [*places.values()]], int)
         self._slot_of_buffer = np.array([*slots.values()], int)
         self._numbers = _Numbers(
             symbols,
@@ -104,53 +166,19 @@ class Program:
             [0, *(4 * launch.kernel.scratch for launch in launches)],
             *(view.shape for view in outputs),
         )
-        self._layouts: dict[Sizes, _Layout] = {}
 
-    def __call__(
-        self, inputs: list[Any], sizes: Sizes, profile: list[StepProfile] | None
-    ) -> list[Any]:
-        _table, address, workspace_bytes, shapes = self._layouts.get(sizes) or self._lay_out(sizes)
-        outputs = [np.empty(shape, dtype) for shape, dtype in shapes]
-        workspace = arena.ARENAS.borrow(workspace_bytes)
-        arrays = (workspace, *map(np.ascontiguousarray, inputs), *outputs)
-        times = None if profile is None else np.zeros(len(self._steps), np.int64)
-        if failed := self._execute(address, arrays, 0 if times is None else times.ctypes.data):
-            label, _, _, explain = self._steps[failed - 1]
-            assert explain is not None
-            culprit = int(workspace[:16].view(np.int64)[1])
-            arena.ARENAS.give_back(workspace)
-            raise InputError(f"{label}: {explain(culprit, self._evaluating(sizes))}")
-        arena.ARENAS.give_back(workspace)
-        if profile is not None and times is not None:
-            profile += (
-                StepProfile(label, kernel, nanoseconds / 1e9, self._evaluating(sizes)(flops))
-                for (label, kernel, flops, _), nanoseconds in zip(
-                    self._steps, times.tolist(), strict=True
-                )
-            )
-        return outputs
-
-    def _evaluating(self, sizes: Sizes) -> Callable[[Dim], int]:
-        return lambda dim: evaluate(dim, dict(zip(self._symbols, sizes, strict=True)))
-
-    def _lay_out(self, sizes: Sizes) -> _Layout:
-        threads.pool().provide(self._threads)  # here, since a forked process starts with none
-        table, buffer_bytes, scratch_bytes, *shapes = self._numbers(sizes)
+    def compute(self, key: Sizes) -> _Layout:
+        table, buffer_bytes, scratch_bytes, *shapes = self._numbers(key)
         slot_bytes = np.zeros(self._slot_of_buffer.max(initial=-1) + 1, np.int64)
         np.maximum.at(slot_bytes, self._slot_of_buffer, buffer_bytes)
         *offsets, end = accumulate(map(arena.aligned, slot_bytes.tolist()), initial=_STATUS_BYTES)
-        table[self._in_arena] += np.array(offsets, np.int64)[self._slot_of_word]
-        scratch = arena.aligned(int(scratch_bytes.max()))
+        addresses = [x.address for x in self._code] + [x.ctypes.data for x in self._blocks]
+        table[self._placed] += np.array([*addresses, *offsets], np.int64)[self._place_of_word]
+        scratch, threads = arena.aligned(int(scratch_bytes.max())), self._machine.threads
         table[executor.SCRATCH_OFFSET], table[executor.SCRATCH_BYTES] = end, scratch
-        outputs = [
-            (tuple(shape.tolist()), dtype)
-            for shape, (_, dtype) in zip(shapes, self._outputs, strict=True)
-        ]
-        layout = _Layout(table, table.ctypes.data, end + scratch * self._threads, outputs)
-        if len(self._layouts) >= REMEMBERED_SHAPES:
-            self._layouts.clear()
-        self._layouts[sizes] = layout
-        return layout
+        table[executor.THREADS], table[executor.POOL] = threads, self._executor.pool(threads)
+        outputs = [*zip((tuple(shape.tolist()) for shape in shapes), self._dtypes, strict=True)]
+        return table, table.ctypes.data, end + scratch * threads, outputs
 
 
 class _Numbers:
@@ -171,14 +199,24 @@ class _Numbers:
         return [numbers[positions] for positions in self._positions]
 
 
-def _prepare(buffers: Sequence[Buffer]) -> dict[Buffer, HostArray]:
-    """Fill buffers in one block, in the order of their use, which is the order that streams best."""
-    lengths = [evaluate(buffer.size, {}) * buffer.dtype.itemsize for buffer in buffers]
+def _gather(
+    buffers: Sequence[Buffer], constants: Mapping[Buffer, HostArray]
+) -> tuple[list[HostArray], dict[Buffer, tuple[int, int]]]:
+    """Blocks that hold the buffers' data, and each buffer's block and position in it.
+
+    The first has them in the order of their use, which is the order that streams best. A large
+    constant is a block of its own, since it may be a mapped table that is mostly never read.
+    """
+    large = [x for x in buffers if x in constants and constants[x].nbytes >= _LARGE_CONSTANT]
+    held = {buffer: (block, 0) for block, buffer in enumerate(large, start=1)}
+    rest = [buffer for buffer in buffers if buffer not in held]
+    lengths = [evaluate(buffer.size, {}) * buffer.dtype.itemsize for buffer in rest]
     *starts, end = accumulate(map(arena.aligned, lengths), initial=0)
-    block = arena.allocate(end)
-    arrays = {}
-    for buffer, start, length in zip(buffers, starts, lengths, strict=True):
-        assert buffer.fill is not None
-        arrays[buffer] = block[start : start + length].view(buffer.dtype)
-        buffer.fill(arrays[buffer])
-    return arrays
+    first = arena.allocate(end)
+    for buffer, start, length in zip(rest, starts, lengths, strict=True):
+        held[buffer], array = (0, start), first[start : start + length].view(buffer.dtype)
+        if buffer.fill:
+            buffer.fill(array)
+        else:
+            array[:] = constants[buffer].ravel()
+    return [first, *(constants[buffer] for buffer in large)], held

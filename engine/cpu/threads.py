@@ -52,17 +52,18 @@ def cgroup_quota(root: Path) -> int | None:
 class Pool:
     def __init__(self) -> None:
         self._memory = (ctypes.c_int64 * (_RECORD * MAX_THREADS))()
-        self._worker = MachineCode(_write_worker())
+        self._worker: MachineCode | None = None
         self.address = ctypes.addressof(self._memory)
         self._forget_workers()
         os.register_at_fork(after_in_child=self._forget_workers)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # workers outlive the interpreter
 
-    def provide(self, threads: int) -> None:
-        """Start workers until a run can use `threads`, its own included."""
+    def provide(self, threads: int, code: MachineCode) -> None:
+        """Start workers, running `worker()`, until a run can use `threads`, its own included."""
         new_lock = ctypes.PYFUNCTYPE(ctypes.c_int64)(("PyThread_allocate_lock", ctypes.pythonapi))
-        work = ctypes.CFUNCTYPE(None, ctypes.c_int64)(self._worker.address)
         with self._starting:
+            self._worker = self._worker or code
+            work = ctypes.CFUNCTYPE(None, ctypes.c_int64)(self._worker.address)
             for number in range(self._memory[_WORKERS] + 1, threads):
                 self._memory[number * _RECORD + _LOCK] = new_lock()
                 record = self.address + 8 * number * _RECORD
@@ -183,6 +184,11 @@ def _work() -> MachineCode:
             own.atomic("xchg", _range(middle, end))
             distance.value = f.index(0)
     return MachineCode(f)
+
+
+@cache
+def worker() -> MachineCode:
+    return MachineCode(_write_worker())
 
 
 def _write_worker() -> Function:

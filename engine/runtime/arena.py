@@ -1,6 +1,8 @@
 """The memory for a run's intermediate tensors, whose places are reused as their lives end."""
 
+import mmap
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -46,11 +48,23 @@ def aligned(size: int) -> int:
 
 
 def allocate(size: int) -> HostArray:
-    """Zeroed bytes, placed so that the system can back a large block with huge pages."""
-    boundary = _HUGE_PAGE if size >= _HUGE_PAGE else ALIGNMENT
-    memory = np.zeros(size + 2 * boundary, np.uint8)
+    """Zeroed and aligned bytes. A large block has huge pages, and goes back whole when dropped."""
+    if size < _HUGE_PAGE:
+        boundary, memory = ALIGNMENT, np.zeros(size + ALIGNMENT, np.uint8)
+    else:
+        boundary, memory = _HUGE_PAGE, _new_pages(size + 2 * _HUGE_PAGE)
     start = -memory.ctypes.data % boundary
     return memory[start : start + size]
+
+
+def _new_pages(size: int) -> HostArray:
+    try:
+        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    except (OSError, OverflowError) as error:
+        raise MemoryError from error
+    with suppress(AttributeError, OSError):  # not every system has them
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
 
 
 class Arenas:
@@ -69,6 +83,9 @@ class Arenas:
     def give_back(self, arena: HostArray) -> None:
         if len(arena) <= _LARGEST_KEPT:
             self._spare.append(arena)
+
+    def release(self) -> None:
+        self._spare.clear()
 
 
 ARENAS = Arenas()

@@ -1,20 +1,30 @@
-"""A graph made ready to run: a list of steps over numbered slots."""
+"""A graph made ready to run: one Python function that calls each step in turn.
+
+    def run(inputs, profile=None):
+        sizes = ()
+        [v0] = inputs
+        sizes = g0[sizes, v0.dtype, v0.shape]
+        [v1] = g1([v0], sizes, profile)
+        del v0
+        return [v1]
+
+Its source holds only numbered names, never one from the model.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from engine.dims import Symbol
 from engine.graph.ir import Graph, Node, Value
 from engine.ops.namespace import Namespace
 from engine.runtime.fusion import Group
 from engine.runtime.schedule import Stage
-from engine.runtime.sizes import Sizes, Symbols, evaluator
+from engine.runtime.sizes import Symbols, evaluator
 from engine.runtime.steps import OperatorStep, SizesStep, Step, StepProfile
-
-Measure = Callable[[Sizes, Sequence[Any]], Sizes]
 
 
 class Compiled(NamedTuple):
@@ -33,14 +43,10 @@ class Backend(Protocol):
         """One step for a native stage."""
 
 
-@dataclass
-class _Entry:
-    step: Step
-    inputs: list[int]
-    outputs: list[int]
-    measure: Measure | None
-    finished: list[int] = field(default_factory=list)
-    """The slots that nothing reads afterwards."""
+class Run(Protocol):
+    def __call__(
+        self, inputs: Sequence[Any], profile: list[StepProfile] | None = None
+    ) -> list[Any]: ...
 
 
 class Plan:
@@ -52,64 +58,51 @@ class Plan:
 
     def __init__(self, graph: Graph, xp: Namespace, backend: Backend | None = None) -> None:
         planner = _Planner(graph, xp, backend)
-        self._measure = planner.measure(graph.inputs)
-        planner.add_all()
-        self._outputs = [planner.slot(value) for value in graph.outputs]
-        self._entries, self._rest = planner.entries, planner.initial[len(graph.inputs) :]
+        self.run = planner.function(silences_numpy=planner.calls_operators)
         self.output_is_new = [
             value in planner.compiled and value not in graph.outputs[:index]
             for index, value in enumerate(graph.outputs)
         ]
         """Whether each result is sure to share memory with no input, constant or other result."""
 
-        last_use = {slot: entry for entry in self._entries for slot in entry.inputs + entry.outputs}
-        for slot in last_use.keys() - self._outputs:
-            last_use[slot].finished.append(slot)
-
-    def run(self, inputs: Sequence[Any], profile: list[StepProfile] | None = None) -> list[Any]:
-        slots = [*inputs, *self._rest]
-        sizes = self._measure((), inputs) if self._measure else ()
-        for entry in self._entries:
-            results = entry.step([slots[slot] for slot in entry.inputs], sizes, profile)
-            if entry.measure:
-                sizes = entry.measure(sizes, results)
-            for slot, result in zip(entry.outputs, results, strict=True):
-                slots[slot] = result
-            for slot in entry.finished:
-                slots[slot] = None
-        return [slots[slot] for slot in self._outputs]
-
 
 class _Planner:
     def __init__(self, graph: Graph, xp: Namespace, backend: Backend | None) -> None:
-        self._graph, self._xp, self._backend = graph, xp, backend
-        self._symbols = Symbols(graph.guards)
-        self._slots: dict[Value | None, int] = {x: i for i, x in enumerate(graph.inputs)}
-        self.initial: list[Any] = [None] * len(graph.inputs)
-        self.entries: list[_Entry] = []
         self.compiled: set[Value] = set()
+        self.calls_operators = False
+        self._xp, self._backend = xp, backend
+        self._symbols = Symbols(graph.guards)
+        self._globals: list[object] = []
+        self._names: dict[Value, str] = {}
+        self._lines = ["sizes = ()"]
+        self._last_line: dict[str, int] = {}
+        """For each variable, the last line that uses it."""
 
-    def measure(self, values: Sequence[Value]) -> Measure | None:
-        return self._symbols.measure(values) if self._backend else None
+        self._assign(graph.inputs, "inputs")
+        self._measure(graph.inputs)
+        self._add_all(graph)
+        self._lines.append(f"return {self._list(graph.outputs)}")
 
-    def slot(self, value: Value | None) -> int:
-        if value not in self._slots:
-            self._slots[value] = len(self.initial)
-            self.initial.append(value and value.constant)
-            if value and value.is_symbolic and value.contents is not None:
-                evaluate = evaluator(self._symbols.known, value.operand.dims())
-                self._add(
-                    SizesStep(evaluate, value.operand.dtype, value.contents.shape), [], [value]
-                )
-        return self._slots[value]
+    def function(self, silences_numpy: bool) -> Run:
+        lines = [*self._lines]
+        for variable, number in self._last_line.items():
+            lines[number] += f"; del {variable}"
+        source = ["def run(inputs, profile=None):"]
+        source += [" with errstate(all='ignore'):"] * silences_numpy
+        source += [f"  {line}" for line in lines]
+        names: dict[str, Any] = {f"g{number}": x for number, x in enumerate(self._globals)}
+        names["errstate"] = np.errstate
+        exec("\n".join(source), names)
+        run: Run = names.pop("run")  # left there, it would keep the weights alive in a cycle
+        return run
 
-    def add_all(self) -> None:
+    def _add_all(self, graph: Graph) -> None:
         if self._backend is None:
-            for node in self._graph.nodes:
+            for node in graph.nodes:
                 self._add_node(node)
             return
-        consumers = self._graph.consumers()
-        for is_native, groups in self._backend.stages(self._graph):
+        consumers = graph.consumers()
+        for is_native, groups in self._backend.stages(graph):
             nodes = dict.fromkeys(node for group in groups for node in group.nodes)
             if is_native:
                 made = (value for group in groups for value in group.outputs)
@@ -122,7 +115,7 @@ class _Planner:
 
     def _add_node(self, node: Node) -> None:
         bodies = {
-            name: (Plan(body.graph, self._xp, self._backend).run, len(body.captured))
+            name: (self._body(body.graph), len(body.captured))
             for name, body in node.subgraphs.items()
         }
         attributes = {name: value for name, value in node.attributes.items() if name not in bodies}
@@ -130,11 +123,48 @@ class _Planner:
             self._xp, node.operator, attributes, len(node.outputs), node.label, bodies
         )
         captured = [value for body in node.subgraphs.values() for value in body.captured]
-        self._add(step, [*node.inputs, *captured], node.outputs).measure = self.measure(
-            node.outputs
-        )
+        self._add(step, [*node.inputs, *captured], node.outputs)
+        self._measure(node.outputs)
+        self.calls_operators = True
 
-    def _add(self, step: Step, inputs: Sequence[Value | None], outputs: Sequence[Value]) -> _Entry:
-        entry = _Entry(step, [*map(self.slot, inputs)], [*map(self.slot, outputs)], None)
-        self.entries.append(entry)
-        return entry
+    def _body(self, graph: Graph) -> Run:
+        """It runs within an operator, where numpy is already silent."""
+        return _Planner(graph, self._xp, self._backend).function(silences_numpy=False)
+
+    def _add(self, step: Step, inputs: Sequence[Value | None], outputs: Sequence[Value]) -> None:
+        self._assign(outputs, f"{self._global(step)}({self._list(inputs)}, sizes, profile)")
+
+    def _measure(self, values: Sequence[Value]) -> None:
+        if self._backend:
+            shaped = [value for value in values if value.shape is not None]
+            measure = self._global(self._symbols.measure(shaped))
+            found = "".join(f" {name}.dtype, {name}.shape," for name in map(self._use, shaped))
+            self._lines.append(f"sizes = {measure}[sizes,{found}]")
+
+    def _assign(self, values: Sequence[Value], expression: str) -> None:
+        for value in values:
+            self._names.setdefault(value, f"v{len(self._names)}")
+        self._lines.append(f"{self._list(values)} = {expression}")
+
+    def _list(self, values: Sequence[Value | None]) -> str:
+        """For use in the next line. Tensors of sizes are made first, in lines of their own."""
+        for value in values:
+            if value and value.is_symbolic and value not in self._names:
+                self._add_sizes(value)
+        return f"[{', '.join(map(self._use, values))}]"
+
+    def _add_sizes(self, value: Value) -> None:
+        assert value.contents is not None
+        evaluate = evaluator(self._symbols.known, value.operand.dims())
+        self._add(SizesStep(evaluate, value.operand.dtype, value.contents.shape), [], [value])
+
+    def _use(self, value: Value | None) -> str:
+        """The expression for a value, in the next line."""
+        if value is None or value not in self._names:
+            return self._global(value and value.constant)
+        self._last_line[self._names[value]] = len(self._lines)
+        return self._names[value]
+
+    def _global(self, thing: object) -> str:
+        self._globals.append(thing)
+        return f"g{len(self._globals) - 1}"

@@ -46,14 +46,12 @@ class OperatorStep:
     def __call__(
         self, inputs: list[Any], sizes: Sizes, profile: list[StepProfile] | None
     ) -> list[Any]:
-        started = time.perf_counter()
-        attributes = {**self.attributes}
-        for name, (run, count) in reversed([*self.bodies.items()]):
-            own = len(inputs) - count
-            inputs, attributes[name] = inputs[:own], partial(_run_body, run, inputs[own:])
+        started = 0.0 if profile is None else time.perf_counter()
+        attributes = self.attributes
+        if self.bodies:
+            inputs, attributes = self._with_bodies(inputs)
         try:
-            with np.errstate(all="ignore"):
-                results = self.operator.apply(self.xp, inputs, attributes, self.outputs)
+            results = self.operator.apply(self.xp, inputs, attributes, self.outputs)
         except InputError:
             raise
         except (ValueError, IndexError) as error:
@@ -61,6 +59,13 @@ class OperatorStep:
         if profile is not None:
             profile.append(StepProfile(self.label, None, time.perf_counter() - started))
         return results
+
+    def _with_bodies(self, inputs: list[Any]) -> tuple[list[Any], dict[str, Any]]:
+        attributes = {**self.attributes}
+        for name, (run, count) in reversed([*self.bodies.items()]):
+            own = len(inputs) - count
+            inputs, attributes[name] = inputs[:own], partial(_run_body, run, inputs[own:])
+        return inputs, attributes
 
 
 def _run_body(

@@ -11,8 +11,9 @@ from tests.service.support import InProcess
 
 @pytest.fixture(autouse=True)
 def _no_inherited_settings(monkeypatch):
-    for name in [name for name in os.environ if name.startswith("INFERD_")]:
-        monkeypatch.delenv(name)
+    for name in os.environ.keys() - {"INFERD_CACHE_DIR"}:
+        if name.startswith("INFERD_"):
+            monkeypatch.delenv(name)
 
 
 @pytest.fixture

@@ -2,12 +2,13 @@
 
 import itertools
 import threading
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
 from llvmlite import binding as llvm
 
-from engine.cpu.codegen.function import SYMBOL, Function
+from engine.cpu.codegen.function import SYMBOL, Function, Loaded
 from engine.cpu.codegen.target import Target
 
 _lock = threading.Lock()  # LLVM's global context serves one thread at a time
@@ -15,13 +16,24 @@ _library_numbers = itertools.count()  # a library's name can never be used again
 
 
 class MachineCode:
-    """A function loaded into this process. Dropping the last reference unloads it."""
+    """A function loaded into this process. Dropping the last reference unloads it.
+
+    It pickles as its object code, which another process links without compiling anything.
+    """
 
     def __init__(self, function: Function) -> None:
-        image = object_code(function)
-        self._callees = list(function.callees.values())
+        self._link(object_code(function), function.callees)
+
+    def __getstate__(self) -> tuple[bytes, Mapping[str, Loaded]]:
+        return self._image, self._callees
+
+    def __setstate__(self, state: tuple[bytes, Mapping[str, Loaded]]) -> None:
+        self._link(*state)
+
+    def _link(self, image: bytes, callees: Mapping[str, Loaded]) -> None:
+        self._image, self._callees = image, callees
         library = llvm.JITLibraryBuilder().add_object_img(image).export_symbol(SYMBOL)
-        for name, callee in function.callees.items():
+        for name, callee in callees.items():
             library.import_symbol(name, callee.address)
         with _lock:
             name = f"library{next(_library_numbers)}"
@@ -55,4 +67,6 @@ def _machine(target: Target) -> Any:
 
 @cache
 def _linker() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
     return llvm.create_lljit_compiler()

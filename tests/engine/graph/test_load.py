@@ -3,14 +3,14 @@ import pytest
 from onnx import defs
 
 from engine import ModelError, UnsupportedModelError, supported_operators
-from engine.graph.load import load
+from engine.graph.load import load, read
 from tests.engine.models import assert_same, model, run, session
 
 X = np.float32([1, -2])
 
 
 def loaded(*args, **kwargs):
-    return load(model(*args, **kwargs).SerializeToString(), {})
+    return load(*read(model(*args, **kwargs).SerializeToString()))
 
 
 def unary(body):
@@ -155,7 +155,7 @@ def test_only_truly_named_sizes_share_a_symbol():
     for info in proto.graph.input:
         info.type.tensor_type.shape.dim[1].dim_param = "?"
         info.type.tensor_type.shape.dim[3].dim_value = -1
-    a, b = (value.shape for value in load(proto.SerializeToString(), {}).graph.inputs)
+    a, b = (value.shape for value in load(*read(proto.SerializeToString())).graph.inputs)
     assert [m == n for m, n in zip(a, b, strict=True)] == [True, False, False, False]
 
 

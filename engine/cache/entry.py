@@ -1,0 +1,105 @@
+"""An object as a file: a checksum, then each large buffer, then the pickle that refers to them.
+
+Every part begins with a header that gives its length, and is aligned so that it can be mapped.
+Unpickling runs code, so `read` is only for files that `write` made.
+"""
+
+import hashlib
+import io
+import mmap
+import pickle
+import struct
+from collections.abc import Iterator, Mapping
+from typing import IO, Any
+
+import cloudpickle
+import numpy as np
+from xxhash import xxh3_128
+
+from engine.graph.loading.files import SMALLEST_MAPPED
+from engine.runtime.arena import ALIGNMENT, aligned, allocate
+
+COPY_PACKED_WEIGHTS = True
+"""Packed weights stream faster from huge pages of our own. Mapped, they would load sooner, and be
+shared among processes. Read-only buffers, such as embedding tables, are always mapped."""
+
+Shared = Mapping[str, object]
+"""Objects that belong to the process. Only their names are stored."""
+
+_HEADER = struct.Struct(f"<Q?{ALIGNMENT - 9}x")  # a part's length, and whether it is writable
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """cloudpickle also stores lambdas and generated functions."""
+
+    def __init__(self, stream: IO[bytes], shared: Shared, parts: list[memoryview]) -> None:
+        def is_inline(buffer: pickle.PickleBuffer) -> bool:
+            data = buffer.raw()
+            if data.readonly and len(data) < SMALLEST_MAPPED:
+                return True
+            parts.append(data)
+            return False
+
+        super().__init__(stream, protocol=5, buffer_callback=is_inline)
+        self._names = {id(thing): name for name, thing in shared.items()}
+
+    def persistent_id(self, thing: object) -> str | None:
+        return self._names.get(id(thing))
+
+    def reducer_override(self, thing: object) -> Any:
+        if isinstance(thing, memoryview):
+            return memoryview, (pickle.PickleBuffer(thing),)
+        if isinstance(thing, np.dtype) and thing.isbuiltin:
+            return np.dtype, (thing.type,)  # numpy's own instance, which its fast paths look for
+        return super().reducer_override(thing)
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, parts: list[Any], shared: Shared) -> None:
+        super().__init__(io.BytesIO(parts[-1]), buffers=parts[:-1])
+        self._shared = shared
+
+    def persistent_load(self, name: str) -> object:
+        return self._shared[name]
+
+
+def serialize(thing: object, shared: Shared) -> list[bytes | memoryview]:
+    """The pieces of a file, but for its checksum. Large buffers are not copied."""
+    stream = io.BytesIO()
+    parts: list[memoryview] = []
+    _Pickler(stream, shared, parts).dump(thing)
+    pieces: list[bytes | memoryview] = []
+    for part in [*parts, stream.getbuffer()]:
+        padding = bytes(aligned(len(part)) - len(part))
+        pieces += [_HEADER.pack(len(part), not part.readonly), part, padding]
+    return pieces
+
+
+def write(file: IO[bytes], key: str, pieces: list[bytes | memoryview]) -> None:
+    checksum = xxh3_128(key.encode())
+    for piece in pieces:
+        checksum.update(piece)
+    file.writelines([checksum.digest().ljust(ALIGNMENT), *pieces])
+
+
+def read(file: io.BufferedReader, key: str, shared: Shared) -> Any:
+    """None if the file is damaged, or was written under another key."""
+    stored = file.read(ALIGNMENT)
+    checksum = hashlib.file_digest(file, lambda: xxh3_128(key.encode()))  # type: ignore[arg-type,return-value]
+    if stored != checksum.digest().ljust(ALIGNMENT):
+        return None
+    return _Unpickler([*_parts(file)], shared).load()
+
+
+def _parts(file: io.BufferedReader) -> Iterator[Any]:
+    mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    position = file.seek(ALIGNMENT)
+    while header := file.read(_HEADER.size):
+        length, is_writable = _HEADER.unpack(header)
+        start = position + _HEADER.size
+        if is_writable and COPY_PACKED_WEIGHTS:
+            file.readinto(memory := allocate(length))  # type: ignore[arg-type]
+            yield memory
+        else:
+            yield mapped[start : start + length]
+        position = file.seek(start + aligned(length))

@@ -1,0 +1,99 @@
+"""From a model's files to its plan: out of the cache, or else compiled and put there."""
+
+import ctypes
+import gc
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from engine.cache.folder import Folder
+from engine.cache.keys import digest, key
+from engine.cpu.backend import CpuBackend
+from engine.graph.load import load
+from engine.graph.loading.files import (
+    SMALLEST_MAPPED,
+    ExternalData,
+    PathOrBytes,
+    Source,
+    page_out,
+    read,
+)
+from engine.graph.rewrites import rewrite
+from engine.ops.namespace import NUMPY
+from engine.runtime.plan import Plan
+from engine.signature import Signature
+
+SMALLEST_CACHED = 4096
+"""A model of fewer bytes compiles in an instant."""
+
+
+class CompiledModel(NamedTuple):
+    signature: Signature
+    plan: Plan
+    source: Source
+    """Kept out of memory, for `general_plan`."""
+
+
+def compile_model(
+    model: PathOrBytes,
+    files: Mapping[str, Path] | None,
+    backend: CpuBackend,
+    cache_dir: str | os.PathLike[str] | None,
+) -> CompiledModel:
+    folder = Folder.chosen(cache_dir, shared={"xp": NUMPY, "backend": backend})
+    if folder and (found := _find(folder, model, files, backend)):
+        return found
+    compiled = _compile(read(model, files), backend)
+    _give_back_memory(compiled.source)
+    if folder and sum(map(len, compiled.source.contents)) >= SMALLEST_CACHED:
+        # In the stored one, tables that are mostly never read take no memory.
+        compiled = _store(folder, compiled, backend) or compiled
+        _give_back_memory(compiled.source)
+    return compiled
+
+
+def general_plan(source: Source) -> Plan:
+    """The plan that assumes nothing, and so needs the weights unpacked."""
+    plan = Plan(load(*source).graph, NUMPY)
+    _give_back_memory(source)
+    return plan
+
+
+def _compile(source: Source, backend: CpuBackend) -> CompiledModel:
+    loaded = load(*source)
+    return CompiledModel(loaded.signature, Plan(rewrite(loaded.graph), NUMPY, backend), source)
+
+
+def _find(
+    folder: Folder, model: PathOrBytes, files: Mapping[str, Path] | None, backend: CpuBackend
+) -> CompiledModel | None:
+    """A first entry names the model's external data, which only parsing it would tell."""
+    own = digest(model)
+    if (locations := folder.get(key(own))) is None:
+        return None
+    external = [digest(path) for path in ExternalData(model, files).find(locations).values()]
+    found: CompiledModel | None = folder.get(key(backend.target, own, *external))
+    return found
+
+
+def _store(folder: Folder, compiled: CompiledModel, backend: CpuBackend) -> CompiledModel | None:
+    """Under the digests of the very bytes that were compiled: the files may differ by now."""
+    own, *external = map(digest, compiled.source.contents)
+    name, locations = key(backend.target, own, *external), [*compiled.source.external.copies]
+    if not (folder.put(name, compiled) and folder.put(key(own), locations)):
+        return None
+    _give_back_memory(compiled.source)
+    stored: CompiledModel | None = folder.get(name)
+    return stored
+
+
+def _give_back_memory(source: Source) -> None:
+    if sum(map(len, source.contents)) < SMALLEST_MAPPED:
+        return
+    for content in source.contents:
+        page_out(content)
+    gc.collect()  # A graph's nodes and values refer to each other, and hold the unpacked weights.
+    with suppress(AttributeError):  # glibc alone keeps freed memory until it is asked
+        ctypes.CDLL(None).malloc_trim(0)

@@ -1,0 +1,9 @@
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_compile_cache():
+    """Tests that want one give a folder of their own. Subprocesses inherit this."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("INFERD_CACHE_DIR", "off")
+        yield
