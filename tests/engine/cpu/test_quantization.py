@@ -145,7 +145,7 @@ def test_the_range_is_found_in_any_block(lanes, extreme):
 def test_max_pool_of_codes(dtype):
     g = Sketch(1)
     x = g.view([2, 9, g.size([6, 7], empty=False), 8], partial(codes, g, dtype))
-    y = g.node("MaxPool", x, kernel_shape=[3, 2], pads=[1, 1, 1, 1], strides=[2, 1])
+    y = g.node("MaxPool", x, kernel_shape=[3, 2], pads=[3, 1, 1, 1], strides=[2, 1])
     g.check(y, **EXACTLY)
 
 
