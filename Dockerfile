@@ -11,7 +11,8 @@ COPY --from=build /opt/inferd /opt/inferd
 ENV PATH=/opt/inferd/bin:$PATH \
     INFERD_HOST=0.0.0.0 \
     INFERD_PORT=8000 \
-    INFERD_STORE=/data
+    INFERD_STORE=/data \
+    INFERD_CACHE_DIR=/data/compiled
 # By number, so that Kubernetes can verify runAsNonRoot.
 USER 10001
 VOLUME /data

@@ -12,12 +12,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
-from engine import EngineError
+from engine import EngineError, resolve_device
 from service.api import health, infer, models
 from service.api.access import Access
 from service.api.failures import Failure, failure_response
 from service.errors import NotReadyError, ServiceError, StoreError
-from service.registry import Registry, choose_device
+from service.registry import Registry
 from service.settings import Settings
 from service.startup import find_sources, register_source
 from service.store import Store
@@ -48,7 +48,7 @@ class App(FastAPI):
         )
         self.settings = settings
         self._sources = find_sources(settings)
-        device = choose_device(settings.device)
+        device = resolve_device(settings.device)
         store = Store(settings.store)
         logger.info("Store: %s", settings.store)
         logger.info("Device: %s", device)

@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import NamedTuple
 
-import onnx.parser
 from pydantic import BaseModel, ConfigDict
 
 from engine import ModelError, Session, ValueSpec
@@ -37,6 +36,7 @@ class Registry:
         self.store = store
         self.device = device
         self._threads = settings.threads
+        self._cache_dir = settings.cache_dir
         self._sessions: Cache[Session] = Cache(settings.cache_size)
 
     async def history(self, model_id: str) -> History:
@@ -69,6 +69,7 @@ class Registry:
             self._threads,
             files={name: self.store.path(content, blob) for name, blob in content.files.items()},
             zip_maps=False,
+            cache_dir=self._cache_dir,
         )
 
     @asynccontextmanager
@@ -116,14 +117,6 @@ class Registry:
         in_use = {each.digest for history in remaining for each in history.versions.values()}
         for digest in {each.digest for each in deleted} - in_use:
             self._sessions.discard(digest)
-
-
-def choose_device(wanted: str) -> str:
-    """What the engine makes of `--device`, so that a wrong one fails now and not at each upload."""
-    probe = (
-        '<ir_version: 10, opset_import: ["": 21]> probe (float x) => (float y) {y = Identity(x)}'
-    )
-    return Session(onnx.parser.parse_model(probe).SerializeToString(), wanted, threads=1).device
 
 
 def _port(spec: ValueSpec, *, optional: bool) -> Port:

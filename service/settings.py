@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Annotated, Self
 
-from platformdirs import user_data_path
+from platformdirs import user_cache_path, user_data_path
 from pydantic import BeforeValidator, ByteSize, Field, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
@@ -37,6 +37,11 @@ class Settings(BaseSettings):
     )
     cache_size: ByteSize = Field(
         default=ByteSize(4 << 30), title="SIZE", description="budget for the models held in memory"
+    )
+    cache_dir: str = Field(
+        default=str(user_cache_path("inferd")),
+        title="DIR|off",
+        description="where compiled models are kept, so that they load faster next time",
     )
     max_upload_size: ByteSize = Field(
         default=ByteSize(16 << 30), title="SIZE", description="limit on a model with its side files"

@@ -6,10 +6,9 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from engine import EngineError
+from engine import EngineError, external_files
 from service.demo import DEMO_MODEL
 from service.errors import BadRequestError
-from service.external_data import external_files
 from service.names import check_id, is_id
 from service.registry import Registry
 from service.settings import Settings
@@ -69,11 +68,14 @@ def _id_of(path: Path) -> str:
 
 async def register_source(registry: Registry, source: Source) -> None:
     """Register a file unless its id has ever held it, and load what the id then serves."""
-    files = await asyncio.to_thread(external_files, source.path)
-    digest = await asyncio.to_thread(_digest, source.path, files)
-    history = await registry.history(source.id)
-    if digest not in history.digests_ever_held:
-        history = await _register(registry, source, files)
+    try:
+        files = await asyncio.to_thread(external_files, source.path)
+        digest = await asyncio.to_thread(_digest, source.path, files)
+        history = await registry.history(source.id)
+        if digest not in history.digests_ever_held:
+            history = await _register(registry, source, files)
+    except EngineError as error:
+        raise BadRequestError(f"{source.path}: {error}") from error
     if history.served is None or history.served.digest != digest:
         logger.warning(
             "%s does not serve %s, which it has held before; upload it to serve it again", *source
@@ -89,10 +91,7 @@ def _digest(model: Path, files: dict[str, Path]) -> str:
 async def _register(registry: Registry, source: Source, files: dict[str, Path]) -> History:
     async with registry.upload() as upload:
         content = await asyncio.to_thread(_copy, source.path, files, upload)
-        try:
-            added = await registry.register(source.id, upload, content, only_if_never_held=True)
-        except EngineError as error:
-            raise BadRequestError(f"{source.path}: {error}") from error
+        added = await registry.register(source.id, upload, content, only_if_never_held=True)
     return added.history
 
 

@@ -1,6 +1,9 @@
 """The routes that register, describe, download and delete models."""
 
 import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack
+from operator import attrgetter, methodcaller
 from pathlib import PurePath
 from typing import Annotated
 
@@ -129,21 +132,36 @@ async def get_version(registry: Models, model_id: ModelId, reference: Reference)
     return _describe(registry, history, history.resolve(reference))
 
 
+async def _until_sent() -> AsyncIterator[ExitStack]:
+    with ExitStack() as stack:
+        yield stack
+
+
+UntilSent = Annotated[ExitStack, Depends(_until_sent)]
+
+
 @router.get("/{id}/file", response_class=FileResponse)
-async def get_model_file(registry: Models, model_id: ModelId) -> FileResponse:
-    return _download(registry, (await registry.history(model_id)).shown)
+async def get_model_file(registry: Models, model_id: ModelId, stack: UntilSent) -> FileResponse:
+    return await _download(registry, model_id, attrgetter("shown"), stack)
 
 
 @router.get("/{id}/versions/{version}/file", response_class=FileResponse)
 async def get_version_file(
-    registry: Models, model_id: ModelId, reference: Reference
+    registry: Models, model_id: ModelId, reference: Reference, stack: UntilSent
 ) -> FileResponse:
-    return _download(registry, (await registry.history(model_id)).resolve(reference))
+    return await _download(registry, model_id, methodcaller("resolve", reference), stack)
 
 
-def _download(registry: Registry, version: Version) -> FileResponse:
-    path = registry.store.path(version.content, version.content.model)
-    return FileResponse(path, media_type="application/octet-stream", filename=f"{version.id}.onnx")
+async def _download(
+    registry: Registry, model_id: str, choose: Callable[[History], Version], stack: ExitStack
+) -> FileResponse:
+    """From a file that is already open, which a delete can no longer take away."""
+    file = stack.enter_context(await asyncio.to_thread(registry.store.open_model, model_id, choose))
+    return FileResponse(
+        f"/dev/fd/{file.fileno()}",
+        media_type="application/octet-stream",
+        filename=f"{model_id}.onnx",
+    )
 
 
 @router.delete("/{id}", status_code=204)

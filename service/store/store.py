@@ -10,6 +10,7 @@ import logging
 import secrets
 from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
 from pydantic import BaseModel, ValidationError
 
@@ -126,10 +127,17 @@ class Store:
             except FileNotFoundError:
                 intact = False
             if not intact:
-                raise StoreError(
-                    f"a stored file of model {version.id!r}, version {version.version}, is missing "
-                    "or damaged; delete that version and upload it again"
-                )
+                raise _damaged(version)
+
+    def open_model(self, model_id: str, choose: Callable[[History], Version]) -> BinaryIO:
+        """If the chosen version is deleted meanwhile, `choose` picks again, or refuses."""
+        version = choose(self.history(model_id))
+        try:
+            return self.path(version.content, version.content.model).open("rb")
+        except FileNotFoundError:
+            if version.version in self.history(model_id).versions:
+                raise _damaged(version) from None
+        return self.open_model(model_id, choose)
 
     # Changing
 
@@ -257,6 +265,13 @@ class Store:
 
 def is_disk_full(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def _damaged(version: Version) -> StoreError:
+    return StoreError(
+        f"a stored file of model {version.id!r}, version {version.version}, is missing "
+        "or damaged; delete that version and upload it again"
+    )
 
 
 def _log_name(model_id: str) -> str:

@@ -248,3 +248,28 @@ def test_sessions_load_on_demand_are_shared_and_stay_within_the_budget(start):
     client.delete("/models/a")
     assert loaded() == ["c", "twin"]
     assert amount_added(client, "/models/twin") == 1
+
+
+@pytest.mark.parametrize(("racing", "status"), [("path", 404), ("open_model", 200)])
+def test_a_download_that_races_with_a_delete_is_whole_or_not_found(
+    client, monkeypatch, racing, status
+):
+    put(client, 1)
+    store = client.app.registry.store
+    original = getattr(store, racing)
+
+    def then_delete(*arguments):
+        result = original(*arguments)
+        store.delete("m")
+        return result
+
+    monkeypatch.setattr(store, racing, then_delete)
+    reply = client.get("/models/m/file")
+    assert reply.status_code == status
+    assert (reply.content == adder(1)) == (status == 200)
+
+
+def test_compiled_models_go_to_the_cache_dir(start, tmp_path, monkeypatch):
+    monkeypatch.setattr("engine.compiler.SMALLEST_CACHED", 0)
+    put(start(cache_dir=str(tmp_path / "compiled")), 1)
+    assert any((tmp_path / "compiled").iterdir())
