@@ -35,7 +35,7 @@ Loader = Callable[[], Run | Contender]
 
 
 def load_session(model: Path | bytes, threads: int | None) -> Session:
-    return Session(model, device="cpu", threads=threads)
+    return Session(model, device="cpu", threads=threads, cache_dir="off")
 
 
 def session_run(session: Session, feed: Feed) -> Run:

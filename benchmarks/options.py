@@ -13,11 +13,17 @@ from benchmarks.comparison import load_session
 _IDENTITY = '<ir_version: 8, opset_import: ["": 17]> g (float x) => (float y) { y = Identity(x) }'
 
 
-def timing_parser(command: str, description: str | None, seconds: float) -> argparse.ArgumentParser:
+def common_parser(command: str, description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(f"python -m {command}", description=description)
     parser.add_argument(
         "--threads", type=int, metavar="N", help="for every engine (default: what inferd would use)"
     )
+    parser.add_argument("--json", action="store_true", help="print JSON in place of Markdown")
+    return parser
+
+
+def timing_parser(command: str, description: str | None, seconds: float) -> argparse.ArgumentParser:
+    parser = common_parser(command, description)
     parser.add_argument(
         "--seconds",
         type=float,
@@ -25,7 +31,6 @@ def timing_parser(command: str, description: str | None, seconds: float) -> argp
         metavar="S",
         help="of timing for each contender on each case (default: %(default)s)",
     )
-    parser.add_argument("--json", action="store_true", help="print JSON in place of Markdown")
     return parser
 
 

@@ -27,6 +27,7 @@ def serve(threads: int) -> Iterator[httpx.Client]:
     port = _free_port()
     # The user's own settings, such as keys or a store, are not for this server.
     environment = {key: value for key, value in os.environ.items() if not key.startswith("INFERD_")}
+    environment["INFERD_CACHE_DIR"] = "off"
     with ExitStack() as stack:
         store = stack.enter_context(tempfile.TemporaryDirectory(prefix="inferd-benchmark-"))
         command = [sys.executable, "-m", "service", "serve", f"--host={_HOST}", f"--port={port}"]
