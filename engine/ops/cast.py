@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import ml_dtypes
 import numpy as np
+from onnx import TensorProto
 
 from engine.ops.choices import check_choice
 from engine.ops.namespace import Array, HostArray, Namespace
@@ -81,6 +82,12 @@ def _float_text(number: Any) -> str:
     """The shortest plain decimal that reads back as `number`."""
     text = np.format_float_positional(number, trim="-")
     return {"nan": "NaN", "inf": "INF", "-inf": "-INF"}.get(text, text)
+
+
+@lowering("Cast")
+def cast_to_named_type(g: Builder, x: Value, *, to: str) -> Any:
+    """Before opset 6, the type is given by name."""
+    return g.Cast(x, to=TensorProto.DataType.Value(to))
 
 
 @lowering("CastLike")

@@ -20,7 +20,7 @@ EXCLUDED = {
     r"test_(adagrad|adam|momentum|nesterov_momentum|gradient_of)(_.*)?": "training",
     r"test_training_dropout(_default)?(_mask)?": "random draws",
     r"test_bernoulli(_.*)?": "random draws",
-    r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?": (
+    r"test_logsoftmax_small_log_probability_float(32|64)_.*_expanded(_ver18)?": (
         "expected value unreachable: the body takes the log of a sum that its type rounds to 1"
     ),
 }

@@ -11,6 +11,7 @@ from onnx import AttributeProto, FunctionProto, NodeProto, OperatorSetIdProto, T
 
 from engine.graph.ir import Value
 from engine.graph.loading.types import TENSOR_DTYPES
+from engine.ops.private import PRIVATE
 from engine.ops.table import TABLE, Operator, find
 
 Opsets: TypeAlias = Mapping[str, int]
@@ -141,7 +142,9 @@ def read_opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
 
 def supported_operators() -> list[tuple[str, str, int]]:
     """The domain, name and first opset version of each operator that a model may use."""
-    first_versions = {key: min(entry.since for entry in TABLE[key]) for key in TABLE}
+    first_versions = {
+        key: min(entry.since for entry in TABLE[key]) for key in TABLE if key[0] != PRIVATE
+    }
     for (domain, name), history in _history().items():
         opsets = range(history[0].onnx.since_version, NEWEST_OPSETS[domain] + 1)
         supported = (

@@ -10,6 +10,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from engine.errors import ModelError, UnsupportedModelError
 from engine.graph.loading.schemas import NEWEST_OPSETS, Definition, Opsets, define, read_opsets
 from engine.graph.loading.source import require_text
+from engine.ops.private import PRIVATE
 
 MAX_NODES = 1_000_000
 """The most nodes that a model may have once its own functions are expanded."""
@@ -63,7 +64,8 @@ class Survey:
                 f"the model uses opset {opset} of {domain}, but the installed onnx "
                 f"{onnx.__version__} ends at {newest}; export it with an older opset"
             )
-        if not definition.is_supported:
+        # Kernels trust the tables that private operators are given, so no model may call one.
+        if not definition.is_supported or definition.domain == PRIVATE:
             self._unsupported.add(f"{node.op_type} (domain {domain}, version {opset})")
         return size
 

@@ -14,7 +14,7 @@ _ARITHMETIC = (
     *("MatMul", "Conv", "ConvTranspose", "Attention", "MaxPool", "AveragePool", "Resize"),
     *("Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization"),
     *("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"),
-    *("Add", "Sub", "Mul", "Div", "Neg", "Pow", "Sqrt", "Reciprocal", "Exp", "Erf", "Tanh"),
+    *("Add", "Sub", "Mul", "Div", "Neg", "Pow", "Sqrt", "Reciprocal", "Exp", "Log", "Erf", "Tanh"),
     *("Relu", "LeakyRelu", "Clip", "Gelu", "Sigmoid", "HardSigmoid", "HardSwish"),
 )
 _MOVES = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Split", "Slice", "Concat", "Where")

@@ -211,3 +211,15 @@ def test_a_zip_map_output_is_the_tensor_behind_it():
     assert (spec.kind, spec.shape, spec.classes) == ("tensor", (None, 2), ("no", "yes"))
     assert not result.graph.nodes
     assert session(graph).run(None, {"x": X[None]}) == [[{"no": 1, "yes": -2}]]
+
+
+def test_a_model_cannot_call_a_private_operator():
+    graph = "(float[2] x) => (float[1] y) { y = inferd.Variance <axes = [0]> (x, x) }"
+    with pytest.raises(UnsupportedModelError, match=r"Variance \(domain inferd"):
+        session(graph, opsets={"inferd": 1})
+    assert "inferd" not in {domain for domain, *_ in supported_operators()}
+
+
+def test_the_oldest_cast_names_its_type():
+    cast = session('(float[2] x) => (int32[2] y) { y = Cast <to = "INT32"> (x) }', opset=5)
+    assert cast.run(None, {"x": np.array([1.5, -2], np.float32)})[0].tolist() == [1, -2]

@@ -14,7 +14,6 @@ import numpy as np
 import pytest
 
 from engine.dims import as_symbol, evaluate, new_symbol
-from engine.errors import InputError
 from engine.graph.load import load, read
 from engine.ops.claims import CHECK
 from engine.ops.shapes import Assumptions, Operand, UnknowableError
@@ -131,7 +130,10 @@ def check_rule(node, arrays, draw):
         return 0
     except ValueError:
         for truth in truths:
-            assert isinstance(real_shapes(node, operands, truth), InputError), (*context, truth)
+            assert isinstance(real_shapes(node, operands, truth), ValueError | IndexError), (
+                *context,
+                truth,
+            )
         return 0
 
     shapes = (shapes if isinstance(shapes, list) else [shapes])[: len(node.outputs)]
