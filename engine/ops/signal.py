@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from engine.dims import Shape
 from engine.ops.axes import normalize_axis
 from engine.ops.namespace import Array, HostArray, Namespace
 from engine.ops.precision import dtype_of, widen
-from engine.ops.table import op
+from engine.ops.shapes import Assumptions, Operand, UnknowableError, static
+from engine.ops.table import op, shape_of
 
 
 @op("DFT", host=["dft_length", "axis"])
@@ -53,6 +55,28 @@ def stft(
     if window is not None:
         frames = frames * widen(window)
     return _to_pairs(xp, _spectrum(xp, frames, length, -1, onesided)).astype(x.dtype, copy=False)
+
+
+@shape_of(stft)
+def stft_shape(
+    assume: Assumptions,
+    x: Operand,
+    frame_step: Operand,
+    window: Operand | None = None,
+    frame_length: Operand | None = None,
+    *,
+    onesided: int = 1,
+) -> Shape:
+    """For a real signal and a fixed frame."""
+    lengths = {*(frame_length.ints() if frame_length else ()), *(window.shape if window else ())}
+    steps = frame_step.ints()
+    if x.ndim < 2 or x.shape[2:] not in ((), (1,)) or len(lengths) != 1 or len(steps) != 1:
+        raise UnknowableError
+    length, step = static(lengths.pop()), steps[0]
+    if min(length, step) < 1 or (window and window.ndim != 1):
+        raise UnknowableError
+    assume.at_least(x.shape[1], length)
+    return x.shape[0], (x.shape[1] - length) // step + 1, length // 2 + 1 if onesided else length, 2
 
 
 @op("MelWeightMatrix", host=["bands", "dft_length", "sample_rate", "lowest", "highest"])
