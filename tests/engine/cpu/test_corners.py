@@ -12,9 +12,17 @@ from tests.engine.ops.one_node import run_functions
 SIZES = {"N": 2, "C": 32, "H": 11, "W": 13, "K": 6, "Z": 0, "U": 1}
 TYPES = {"float": "f4", "float16": "f2", "double": "f8", "int64": "i8", "bool": "?"}
 WEIGHTS = {
-    "zero": [0], "one": [1], "two": [2], "last": [-1], "nothing": np.zeros(0, np.int64),
-    "wide": normal(32, 32, 3, 3) / 17, "depthwise": normal(32, 1, 3, 3), "dense": normal(6, 6),
-    "grouped": normal(8, 8, 3, 3) / 8, "gain": normal(6), "unit": normal(1, 1, 1),
+    "zero": [0],
+    "one": [1],
+    "two": [2],
+    "last": [-1],
+    "nothing": np.zeros(0, np.int64),
+    "wide": normal(32, 32, 3, 3) / 17,
+    "depthwise": normal(32, 1, 3, 3),
+    "dense": normal(6, 6),
+    "grouped": normal(8, 8, 3, 3) / 8,
+    "gain": normal(6),
+    "unit": normal(1, 1, 1),
 }
 IMAGE = "float[N, C, H, W] x"
 HEADS = "float[N, 2, H, 8] q, float[N, 2, 6, 8] k"

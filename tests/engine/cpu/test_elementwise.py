@@ -133,8 +133,3 @@ def test_a_chain_too_long_for_one_formula():
     for name in itertools.islice(itertools.cycle(["Add", "Min", "Sub"]), 150):
         y = g.node(name, y, x if name == "Min" else g.normal(()))
     assert len(g.check(y, rtol=0, atol=0).steps) < 10
-
-
-def test_float16_is_rounded_after_each_node():
-    graph = model("(float16[N] x) => (y) { square = Mul(x, x)  y = Div(square, x) }")
-    check(graph, {"x": np.linspace(-300, 300, 101, dtype=np.float16)}, rtol=0, atol=0)

@@ -56,6 +56,45 @@ def test_concat(seed):
     g.check(g.node("Concat", *parts, *parts[: g.randint(0, 1)], axis=axis), **EXACT)
 
 
+def computed(g, shape):
+    """A rank-4 result of some kernel, each of which has a layout that it prefers."""
+    batch, channels, height, width = shape
+    match g.choice(["Neg", "Softmax", "MatMul", "ReduceMax", "AveragePool", "Conv"]):
+        case "MatMul":
+            return g.node("MatMul", g.view([*shape[:3], 3]), g.operand([3, width]))
+        case "ReduceMax":
+            return g.node("ReduceMax", g.view([*shape, 3]), [4], keepdims=0)
+        case "AveragePool":
+            return g.node("AveragePool", g.view(shape), kernel_shape=[3, 3], pads=[1] * 4)
+        case "Conv":
+            x = g.view([batch, 2, height, width])
+            return g.node("Conv", x, g.normal((channels, 2, 3, 3)), pads=[1] * 4)
+        case "Softmax":
+            return g.node("Softmax", g.view(shape), axis=g.randrange(4))
+    return g.node("Neg", g.view(shape))
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_results_that_are_joined_and_padded(seed):
+    """A kernel may write straight into its place, where other nodes must still find it."""
+    g = Sketch(seed)
+    shape = [g.size((1, 2)), g.choice((1, 3, 17)), *(g.size(SMALL, empty=False) for _ in "hw")]
+    parts = [computed(g, shape) for _ in range(2)]
+    outputs = g.sample(parts, g.randint(0, 1))
+    for _ in range(g.randint(1, 3)):
+        x = g.choice(parts)
+        match g.choice(["Concat", "Concat", "Pad", "pool"]):
+            case "Concat":
+                y = g.node("Concat", x, *g.choices(parts, k=g.randint(1, 2)), axis=g.randrange(4))
+            case "Pad":
+                y = g.node("Pad", x, [0, 1, 2, 1, 0, 0, 2, 0], mode=g.choice(["constant", "edge"]))
+            case "pool":
+                name = g.choice(["MaxPool", "AveragePool"])
+                y = g.node(name, x, kernel_shape=[3, 3], pads=[1] * 4)
+        outputs.append(g.node("Concat", y, g.node("Abs", y), axis=1) if g.chance(0.3) else y)
+    g.check(*dict.fromkeys(outputs))
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_tile(seed):
     g = Sketch(seed)

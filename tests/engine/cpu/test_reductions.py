@@ -52,8 +52,9 @@ def test_softmax(seed):
     g = Sketch(seed)
     shape = g.shape(g.randint(1, 4))
     x = g.view(shape, lambda lengths: 10 * g.normal(lengths))
-    y = g.node(g.choice(["Softmax", "LogSoftmax"]), x, axis=g.randrange(-len(shape), len(shape)))
-    g.check(g.epilogue(y, shape), using="Softmax")
+    name = g.choice(["Softmax", "LogSoftmax"])
+    y = g.node(name, x, axis=g.randrange(-len(shape), len(shape)))
+    g.check(g.epilogue(y, shape), using=name)
 
 
 @pytest.mark.parametrize("name", ["Softmax", "LogSoftmax"])

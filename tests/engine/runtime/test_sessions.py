@@ -169,3 +169,17 @@ def test_a_profile_lists_each_step_with_its_work():
     assert product.kernel is not None
     assert ("determinant" in determinant.label, determinant.kernel) == (True, None)
     assert all(step.seconds >= 0 for step in steps)
+
+
+def test_inputs_that_are_omitted_unranked_or_no_tensors():
+    proto = model(
+        """(float[N] x, optional(float[M]) extra, float[] any, seq(float[K]) parts, float[D] bias)
+        => (has, y, joined) {
+            has = OptionalHasElement(extra)  a = Add(x, bias)  b = Relu(a)  y = Mul(b, any)
+            whole = ConcatFromSequence<axis=0>(parts)  joined = Concat<axis=0>(whole, b) }""",
+        weights={"bias": normal(4)},
+    )
+    compiled = Session(proto.SerializeToString())
+    required = {"x": normal(4), "any": normal(2, 1), "parts": [normal(3), normal(3)]}
+    for more in ({}, {"extra": normal(2)}, {"bias": normal(1)}, {"any": normal()}):
+        assert_right(compiled, proto, required | more)

@@ -8,13 +8,33 @@ from tests.engine.cpu.networks import normal
 from tests.engine.models import assert_same, model
 
 NUMBERS = {
-    "half": 0.5, "one": 1, "two": 2, "three": 3, "eps": 0.01, "root2": 2**0.5, "tiny": 1e-25,
-    "k0": 0.7978846, "k1": 0.044715, "p": 0.3275911, "a1": 0.2548296, "a2": -0.28449672,
-    "a3": 1.4214138, "a4": -1.4531521, "a5": 1.0614054, "huge": 1e25,
+    "half": 0.5,
+    "one": 1,
+    "two": 2,
+    "three": 3,
+    "eps": 0.01,
+    "root2": 2**0.5,
+    "tiny": 1e-25,
+    "k0": 0.7978846,
+    "k1": 0.044715,
+    "p": 0.3275911,
+    "a1": 0.2548296,
+    "a2": -0.28449672,
+    "a3": 1.4214138,
+    "a4": -1.4531521,
+    "a5": 1.0614054,
+    "huge": 1e25,
 }
 WEIGHTS = {name: np.float32(number) for name, number in NUMBERS.items()} | {
-    "last": [-1], "third": [2], "middle": [1], "both": [1, 2], "rows": [-1, 6],
-    "gain": normal(6), "bias": normal(6) + 1, "w": normal(6, 6), "epsilons": abs(normal(6)),
+    "last": [-1],
+    "third": [2],
+    "middle": [1],
+    "both": [1, 2],
+    "rows": [-1, 6],
+    "gain": normal(6),
+    "bias": normal(6) + 1,
+    "w": normal(6, 6),
+    "epsilons": abs(normal(6)),
 }
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from engine import EngineError, InputError
-from tests.engine.cpu.harness import check
+from tests.engine.cpu.harness import Compiled, check
 from tests.engine.cpu.networks import normal
 from tests.engine.models import assert_same, model, session
 from tests.engine.ops.one_node import run_functions
@@ -83,3 +83,25 @@ def test_sizes_wrap_round_as_their_type_does():
     weights, feeds = {"most": [2**63 - 1]}, {"x": np.zeros(70_000, np.float32)}
     expected = run_functions(model(text, weights=weights), feeds)
     assert_same(session(text, weights=weights).run(None, feeds), expected)
+
+
+LAYERS = {
+    "pad to whole windows and crop": """s# = Shape(@)  over# = Mod(s#, four)
+        short# = Sub(four, over#)  extra# = Mod(short#, four)
+        pads# = Concat<axis=0>(zero, extra#)  p# = Pad(@, pads#)  t# = Slice(p#, zero, s#)""",
+    "deal into two piles": """even# = Slice(@, zero, end, zero, two)
+        odd# = Slice(@, one, end, zero, two)  t# = Concat<axis=0>(even#, odd#)""",
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "depth"), [("pad to whole windows and crop", 4), ("deal into two piles", 10)]
+)
+def test_sizes_stay_short_however_deep_the_model(name, depth):
+    """Each layer's length mentions the one before more than once, which must not compound."""
+    layer, weights = LAYERS[name], LISTS | {"end": [2**63 - 1]}
+    nodes = "  ".join(layer.replace("#", str(i + 1)).replace("@", f"t{i}") for i in range(depth))
+    compiled = Compiled(model(f"(float[N] t0) => (t{depth}) {{ {nodes} }}", weights=weights))
+    assert max(len(str(node.output.shape)) for node in compiled.graph.nodes) < 2000
+    feeds = {"t0": normal(11)}
+    assert_same(compiled.run(feeds), compiled.reference(feeds))
