@@ -17,7 +17,6 @@ from engine.graph.loading.files import (
     ExternalData,
     PathOrBytes,
     Source,
-    page_out,
     read,
 )
 from engine.graph.rewrites import rewrite
@@ -46,8 +45,7 @@ def compile_model(
     if folder and (found := _find(folder, model, files, backend)):
         return found
     compiled = _compile(read(model, files), backend)
-    _give_back_memory(compiled.source)
-    if folder and sum(map(len, compiled.source.contents)) >= SMALLEST_CACHED:
+    if folder and compiled.source.size >= SMALLEST_CACHED:
         # In the stored one, tables that are mostly never read take no memory.
         compiled = _store(folder, compiled, backend) or compiled
         _give_back_memory(compiled.source)
@@ -63,7 +61,13 @@ def general_plan(source: Source) -> Plan:
 
 def _compile(source: Source, backend: CpuBackend) -> CompiledModel:
     loaded = load(*source)
-    return CompiledModel(loaded.signature, Plan(rewrite(loaded.graph), NUMPY, backend), source)
+    signature, graph = loaded.signature, rewrite(loaded.graph)
+    del loaded
+    _give_back_memory(source)  # before packing doubles the weights
+    plan = Plan(graph, NUMPY, backend)
+    del graph
+    _give_back_memory(source)
+    return CompiledModel(signature, plan, source)
 
 
 def _find(
@@ -84,16 +88,15 @@ def _store(folder: Folder, compiled: CompiledModel, backend: CpuBackend) -> Comp
     name, locations = key(backend.target, own, *external), [*compiled.source.external.copies]
     if not (folder.put(name, compiled) and folder.put(key(own), locations)):
         return None
-    _give_back_memory(compiled.source)
+    compiled.source.page_out()
     stored: CompiledModel | None = folder.get(name)
     return stored
 
 
 def _give_back_memory(source: Source) -> None:
-    if sum(map(len, source.contents)) < SMALLEST_MAPPED:
+    if source.size < SMALLEST_MAPPED:
         return
-    for content in source.contents:
-        page_out(content)
+    source.page_out()
     gc.collect()  # A graph's nodes and values refer to each other, and hold the unpacked weights.
     with suppress(AttributeError):  # glibc alone keeps freed memory until it is asked
         ctypes.CDLL(None).malloc_trim(0)

@@ -85,7 +85,7 @@ def write(file: IO[bytes], key: str, pieces: list[bytes | memoryview]) -> None:
 def read(file: io.BufferedReader, key: str, shared: Shared) -> Any:
     """None if the file is damaged, or was written under another key."""
     stored = file.read(ALIGNMENT)
-    checksum = hashlib.file_digest(file, lambda: xxh3_128(key.encode()))  # type: ignore[arg-type,return-value]
+    checksum = hashlib.file_digest(file, lambda: xxh3_128(key.encode()))
     if stored != checksum.digest().ljust(ALIGNMENT):
         return None
     return _Unpickler([*_parts(file)], shared).load()

@@ -19,7 +19,7 @@ def digest(content: PathOrBytes) -> str:
     if isinstance(content, Bytes):
         return blake3(content).hexdigest()
     with opened(content) as file:
-        return hashlib.file_digest(file, blake3).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, blake3).hexdigest()  # type: ignore[type-var]
 
 
 def key(*parts: object) -> str:

@@ -1,7 +1,8 @@
 """A use of an operator, whether a model, a function body or a lowering asks for it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
 from onnx import AttributeProto, NodeProto
@@ -34,6 +35,10 @@ class Call:
     ) -> Self:
         """A call without the omitted inputs and outputs at the end."""
         return cls(definition, _trim(inputs), attributes, _trim(wanted), label)
+
+    def detached(self) -> Self:
+        """A copy to keep: any part of a parsed model holds all of it in memory, weights too."""
+        return replace(self, attributes=deepcopy(dict(self.attributes)))
 
     def error(self, problem: object) -> ModelError:
         return ModelError(f"{self.label}: {problem}")

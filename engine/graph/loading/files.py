@@ -74,6 +74,14 @@ class Source(NamedTuple):
         """Of the model, and once that has been loaded, of its external data."""
         return [self.data, *self.external.copies.values()]
 
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.contents))
+
+    def page_out(self) -> None:
+        for content in self.contents:
+            page_out(content)
+
 
 def read(model: PathOrBytes, files: Mapping[str, Path] | None = None) -> Source:
     """A model's bytes and the place of its external data, with nothing parsed yet."""

@@ -113,7 +113,7 @@ class Importer:
         else:
             output_types = infer_outputs(call, self._types)
         outputs = [self._types.new_value(proto) for proto in output_types]
-        guess = None if bodies else partial(guess_shapes, call)
+        guess = None if bodies else partial(guess_shapes, call.detached())
         scope.nodes.append(Node(operator, inputs, attributes, outputs, call.label, guess))
         return outputs
 
