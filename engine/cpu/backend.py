@@ -30,7 +30,7 @@ class CpuBackend:
     def compile(
         self, groups: Sequence[Group], outputs: Sequence[Value], symbols: Sequence[Symbol]
     ) -> Compiled:
-        context = Context(self.target)
+        context = Context(self.target, self.threads)
         context.lower_all(groups)
         results = [context.export(value) for value in outputs]
         program = Program(

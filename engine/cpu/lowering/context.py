@@ -79,8 +79,8 @@ def gives_float32(node: Node) -> bool:
 
 
 class Context:
-    def __init__(self, target: Target) -> None:
-        self.target = target
+    def __init__(self, target: Target, threads: int = 1) -> None:
+        self.target, self.threads = target, threads
         self.launches: list[Launch] = []
         self.inputs: dict[Value, Buffer] = {}
         self.constants: dict[Buffer, HostArray] = {}
