@@ -148,6 +148,11 @@ def is_nonnegative(dim: Dim) -> bool:
     return all(factor > 0 and all(map(_never_negative, atoms)) for atoms, factor in _terms(dim))
 
 
+def is_unwieldy(dim: Dim) -> bool:
+    """Sizes can double in length with each layer. Past this, one is better measured at run time."""
+    return len(str(dim)) > 1000
+
+
 def evaluate(dim: Dim, values: Mapping[Symbol, int], default: int | None = None) -> int:
     """The value of `dim`, with `default` standing for the symbols that `values` lacks."""
 

@@ -4,7 +4,16 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from engine.dims import Dim, Shape, ceil_divide, is_nonnegative, maximum, minimum, typical
+from engine.dims import (
+    Dim,
+    Shape,
+    ceil_divide,
+    is_nonnegative,
+    maximum,
+    minimum,
+    symbols_in,
+    typical,
+)
 from engine.ops.axes import normalize_axes, normalize_axis
 from engine.ops.claims import CHECK, require_at_least, require_equal, require_multiple
 from engine.ops.namespace import Array, HostArray, Namespace
@@ -113,11 +122,15 @@ def _position(assume: Assumptions, index: Dim, length: Dim, low: int, high: Dim)
             assume.at_least(abs(index), length + 1)
         return high if index > 0 else low
 
+    if index == 0 and low == 0:
+        return 0
     from_front = typical(index) >= 0
     assume.at_least(index if from_front else -index - 1, 0)
     position = index if from_front else index + length
     slack = high - position if from_front else position - low
-    if isinstance(slack, int) or not (isinstance(length, int) or index in (-1, 1)):
+    # An index made from the axis's own symbols is how exporters take off what they padded.
+    is_derived = {*symbols_in([index])} == {*symbols_in([length])} and typical(slack) >= 0
+    if isinstance(slack, int) or not (isinstance(length, int) or index in (-1, 1) or is_derived):
         return minimum(position, high) if from_front else maximum(position, low)
     assume.at_least(slack, 0)
     return position

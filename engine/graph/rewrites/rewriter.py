@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.dims import Dim, Shape, new_symbol, product
+from engine.dims import Dim, Shape, is_unwieldy, new_symbol, product
 from engine.errors import ModelError
 from engine.graph.ir import Graph, Node, Subgraph, Value
 from engine.ops import table
@@ -156,6 +156,8 @@ class Rewriter:
         except UnknowableError:
             return
         listed = shapes if isinstance(shapes, list) else [shapes]
+        if any(is_unwieldy(dim) for shape in listed for dim in shape):
+            return
         for output, shape in zip(node.outputs, listed, strict=False):
             output.shape = tuple(shape)
         self.assume.guards += assume.guards

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.dims import Dim, is_nonnegative, maximum, minimum, product, typical
+from engine.dims import Dim, is_nonnegative, is_unwieldy, maximum, minimum, product, typical
 from engine.graph.ir import Node, Value
 from engine.graph.rewrites.rewriter import Rewriter, rule
 from engine.ops.namespace import NUMPY, HostArray
@@ -77,7 +77,7 @@ def _if_they_fit(g: Rewriter, sizes: HostArray, like: Value) -> Value | None:
     if like.operand.dtype.kind == "b":
         return g.sizes(sizes, bool)
     limits = np.iinfo(like.operand.dtype)
-    if not all(limits.min <= typical(dim) <= limits.max for dim in sizes.flat):
+    if any(is_unwieldy(dim) or not limits.min <= typical(dim) <= limits.max for dim in sizes.flat):
         return None
     for dim in sizes.flat:
         if limits.bits < 64 or abs(typical(dim)) > 2**40:  # no real size comes near otherwise
