@@ -26,8 +26,11 @@ class Folder:
 
     @classmethod
     def chosen(cls, path: str | os.PathLike[str] | None, shared: entry.Shared) -> Self | None:
-        path = path or os.environ.get("INFERD_CACHE_DIR") or user_cache_path("inferd")
-        return None if str(path) == OFF else cls(Path(path).expanduser(), shared)
+        try:
+            path = path or os.environ.get("INFERD_CACHE_DIR") or user_cache_path("inferd")
+            return None if str(path) == OFF else cls(Path(path).expanduser(), shared)
+        except RuntimeError:  # a user with no home, as in some containers
+            return None
 
     def get(self, key: str) -> Any:
         """None for a miss."""

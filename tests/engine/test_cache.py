@@ -140,6 +140,15 @@ def test_an_unusable_folder_fails_no_load(path, caplog):
     assert "was not cached" in caplog.text
 
 
+def test_a_user_with_no_home_has_no_cache(path, monkeypatch):
+    for name in ("HOME", "XDG_CACHE_HOME", "INFERD_CACHE_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    monkeypatch.chdir(path.parent)
+    Weighty().check(Session(path))
+    assert not Path("~").exists()
+
+
 def test_a_full_disk_fails_no_load_and_leaves_nothing(cache, path, monkeypatch):
     def write(file, *_):
         file.write(b"half")
