@@ -22,4 +22,8 @@ def choose(attribute: str, value: Key, options: Mapping[Key, Option]) -> Option:
 def check_range(what: str, indices: Array, stop: int) -> None:
     """For indices that do not count from the back."""
     if (wrong := indices[(indices < 0) | (indices >= stop)]).size:
-        raise ValueError(f"{what} {wrong[0]} is outside [0, {stop - 1}]")
+        raise ValueError(range_fault(what, wrong[0], stop))
+
+
+def range_fault(what: str, index: int, stop: int) -> str:
+    return f"{what} {index} is outside [0, {stop - 1}]"
