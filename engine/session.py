@@ -72,7 +72,8 @@ class Session:
         results, plan = self._run(self._signature.bind(feeds), None)
         if self._gives_results_as_they_are and plan is self._plan and not output_names:
             return results
-        return [_deliver(results[i], plan.output_is_new[i], self._classes[i]) for i in selected]
+        unclaimed = dict(enumerate(plan.output_is_new))  # one that is named twice is new only once
+        return [_deliver(results[i], unclaimed.pop(i, False), self._classes[i]) for i in selected]
 
     def profile(self, feeds: Mapping[str, Any]) -> list[StepProfile]:
         """Run once, and time each step. The last entry is all the time between steps."""
