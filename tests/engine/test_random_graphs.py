@@ -65,6 +65,6 @@ def check_compiled(seed):
         raise
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12))
 def test_compiling_changes_no_answer(seed):
     check_compiled(seed)

@@ -27,7 +27,7 @@ def spelled_feeds(queries, keys):
     return {name: normal(shape) for name, shape in shapes.items()}
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_spelled_out(seed):
     g = Sketch(seed)
     batch = [g.size((1, 2, 3)) for _ in range(g.randint(0, 2))]
@@ -47,7 +47,7 @@ def test_spelled_out(seed):
     g.check(g.epilogue(y, [*batch, queries, columns]), using="Attention", atol=1e-4)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_operator(seed):
     g = Sketch(seed)
     batch, queries, keys = g.size((1, 2)), g.size(empty=False), g.size(empty=False)

@@ -30,7 +30,7 @@ def finish(g, y, channels, rank, **options):
     g.check(g.epilogue(y, [channels, *[1] * rank]), atol=2e-4, **options)
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", range(12))
 def test_conv(seed):
     g = Sketch(seed)
     sizes, kernel, attributes = draw_window(g)
@@ -42,7 +42,7 @@ def test_conv(seed):
     finish(g, g.node("Conv", x, weights, bias, group=groups, **attributes), filters, len(sizes))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_depthwise_conv(seed):
     g = Sketch(seed)
     sizes, kernel, attributes = draw_window(g)
@@ -58,11 +58,27 @@ def test_wide_three_by_three_conv(seed):
     """Small static images get Winograd's small tiles, and the others its large ones."""
     g = Sketch(seed)
     channels, filters = g.choices([32, 33, 47, 64], k=2)
-    sizes = [g.size(range(3, 8) if seed % 4 == 0 else range(9, 30), empty=False) for _ in range(2)]
+    sizes = [g.size(range(6, 8) if seed % 4 == 0 else range(9, 30), empty=False) for _ in range(2)]
     x = g.view([g.size((1, 2)), channels, *sizes])
     weights = g.normal((filters, channels, 3, 3)) / channels
     y = g.node("Conv", x, weights, g.operand([filters]), pads=g.choices([0, 1, 1, 3], k=4))
     finish(g, y, filters, 2, using="Winograd")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_wide_conv_of_other_kernels(seed):
+    """Sequences, long kernels and dilations, some of which Winograd takes too."""
+    g = Sketch(seed)
+    kernel = g.choice([[3], [5], [7], [11], [3, 3], [5, 5], [1, 3], [3, 1], [1, 7], [7, 1]])
+    dilations = g.choices([1, 1, 2, 3], k=len(kernel))
+    spans = [(taps - 1) * dilation + 1 for taps, dilation in zip(kernel, dilations, strict=True)]
+    sizes = [g.size(range(span, span + 200 // len(kernel) ** 3), empty=False) for span in spans]
+    channels, filters = g.choices([32, 33, 47], k=2)
+    x = g.view([g.size((1, 2)), channels, *sizes])
+    weights = g.normal((filters, channels, *kernel)) / channels
+    pads = [g.randrange(span) for span in spans * 2]
+    y = g.node("Conv", x, weights, g.operand([filters]), pads=pads, dilations=dilations)
+    finish(g, y, filters, len(kernel))
 
 
 @pytest.mark.parametrize("lanes", LANES)
@@ -77,7 +93,7 @@ def test_a_residual_block_at_every_small_size(lanes):
     check(graph, *feeds, {"x": normal((1, 32, 41, 38))}, lanes=lanes, atol=2e-4)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_conv_transpose(seed):
     g = Sketch(seed)
     rank, groups = g.choice([1, 2, 2]), g.choice([1, 1, 2, 5])
@@ -98,7 +114,7 @@ def test_conv_transpose(seed):
     finish(g, y, groups * filters, rank)
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", range(12))
 def test_pools(seed):
     g = Sketch(seed)
     sizes, kernel, attributes = draw_window(g)

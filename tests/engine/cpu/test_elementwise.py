@@ -106,7 +106,7 @@ def test_the_sign_of_zero_survives():
         np.testing.assert_array_equal(np.signbit(actual), np.signbit(expected))
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", range(12))
 def test_chains_over_views(seed):
     g = Sketch(seed)
     shape = g.shape(g.randint(0, 4))

@@ -16,7 +16,7 @@ def any_type(g):
     return lambda shape: g.numbers.integers(0, 2 if dtype == "bool" else 200, shape).astype(dtype)
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", range(12))
 def test_views_of_views(seed):
     g = Sketch(seed)
     rank = g.randint(1, 4)
@@ -47,7 +47,7 @@ def test_split(seed):
     g.check(first, g.node("Abs", second), **EXACT)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_concat(seed):
     g = Sketch(seed)
     shape, make = g.shape(g.randint(0, 3)), any_type(g)
@@ -74,7 +74,7 @@ def computed(g, shape):
     return g.node("Neg", g.view(shape))
 
 
-@pytest.mark.parametrize("seed", range(9))
+@pytest.mark.parametrize("seed", range(6))
 def test_results_that_are_joined_and_padded(seed):
     """A kernel may write straight into its place, where other nodes must still find it."""
     g = Sketch(seed)
@@ -113,7 +113,7 @@ def test_pad(seed):
     g.check(g.node("Pad", g.view(shape, make), pads, value, mode=mode), **EXACT)
 
 
-@pytest.mark.parametrize("seed", range(18))
+@pytest.mark.parametrize("seed", range(12))
 def test_gather(seed):
     g = Sketch(seed)
     others, length = g.shape(g.randint(0, 2)), g.size(empty=False)

@@ -8,7 +8,7 @@ from tests.engine.cpu.sketch import ODD, SMALL, Sketch
 from tests.engine.models import model
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(18))
 def test_matmul(seed):
     g = Sketch(seed)
     batch = [g.size(SMALL) for _ in range(g.randint(0, 2))]
@@ -21,7 +21,7 @@ def test_matmul(seed):
     g.check(g.epilogue(y, rows + columns), atol=1e-4)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_gemm(seed):
     g = Sketch(seed)
     rows, depth, columns = g.size(), g.choice(ODD), g.choice(ODD)

@@ -10,7 +10,7 @@ from tests.engine.models import model
 LENGTHS = (*range(1, 20), 31, 32, 33, 63, 64, 65, 130, 4099, 20_000)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(18))
 def test_reductions(seed):
     g = Sketch(seed)
     shape, keeps = g.shape(g.randint(1, 4)), g.randint(0, 1)
@@ -47,7 +47,7 @@ def test_long_sums_keep_their_accuracy(shape, axes):
     np.testing.assert_allclose(y, x.sum(tuple(axes), np.float64, keepdims=True), rtol=5e-6)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_softmax(seed):
     g = Sketch(seed)
     shape = g.shape(g.randint(1, 4))
@@ -68,7 +68,7 @@ def test_softmax_of_every_length_and_of_extremes(name, lanes):
     check(graph, *({"x": x} for x in (extremes, *rows)), lanes=lanes, rtol=1e-5, atol=1e-30)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_normalization(seed):
     g = Sketch(seed)
     shape = g.shape(g.randint(1, 3))

@@ -10,7 +10,7 @@ from llvmlite import binding as llvm
 from engine.cpu.codegen import jit
 from engine.cpu.codegen.target import Target, host
 from tests.engine.cpu.harness import Compiled
-from tests.engine.cpu.networks import IMAGES, TEXT, image_feeds, text_feeds
+from tests.engine.cpu.networks import IMAGES, TEXT, image_feeds, normal, text_feeds
 from tests.engine.models import assert_same, model
 
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
@@ -29,7 +29,19 @@ AWKWARD = model(
         n = Cast<to=10>(u)  m = Div(h, n)  k = Ceil(m)  g = Max(k, h)
         w = Cast<to=11>(h)  z = Cast<to=7>(h)  f = Cast<to=11>(z)  v = Add(w, f) }"""
 )
-MODELS = [IMAGES, TEXT, AWKWARD]
+OTHERS = model(
+    """(float[L, N, 3] x, float[N, 2] rows) => (best, leaves) {
+        states = LSTM<hidden_size=5>(x, w, r)  scores = LogSoftmax(states)
+        best = ArgMax<axis=-1>(scores)
+        leaves = ai.onnx.ml.TreeEnsembleRegressor<
+            n_targets=1, nodes_treeids=[0, 0, 0], nodes_nodeids=[0, 1, 2],
+            nodes_featureids=[1, 0, 0], nodes_modes=["BRANCH_LEQ", "LEAF", "LEAF"],
+            nodes_values=[0.5, 0.0, 0.0], nodes_truenodeids=[1, 0, 0], nodes_falsenodeids=[2, 0, 0],
+            target_treeids=[0, 0], target_nodeids=[1, 2], target_ids=[0, 0],
+            target_weights=[1.0, 2.0]>(rows) }""",
+    weights={"w": normal(1, 20, 3), "r": normal(1, 20, 5)},
+)
+MODELS = [IMAGES, TEXT, AWKWARD, OTHERS]
 
 
 def undefined_symbols(image):
