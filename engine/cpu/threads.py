@@ -54,8 +54,8 @@ class Pool:
         self._memory = (ctypes.c_int64 * (_RECORD * MAX_THREADS))()
         self._worker: MachineCode | None = None
         self.address = ctypes.addressof(self._memory)
-        self._forget_workers()
-        os.register_at_fork(after_in_child=self._forget_workers)
+        self._reset()
+        os.register_at_fork(after_in_child=self._reset)
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # workers outlive the interpreter
 
     def provide(self, threads: int, code: MachineCode) -> None:
@@ -73,10 +73,14 @@ class Pool:
                 self._memory[_WORKERS] = number
                 self._memory[_CORES] = max(self._memory[_CORES], threads)
 
-    def _forget_workers(self) -> None:
+    def _reset(self) -> None:
+        """A forked child has none of its parent's workers, and starts as many of its own."""
+        threads = self._memory[_WORKERS] + 1
         ctypes.memset(self._memory, 0, ctypes.sizeof(self._memory))
         self._memory[_CORES] = available_cores()
         self._starting = threading.Lock()
+        if self._worker:
+            self.provide(threads, self._worker)
 
 
 _pool_lock = threading.Lock()
