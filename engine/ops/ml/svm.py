@@ -1,4 +1,4 @@
-"""Support vector machines, in libsvm's layout. They compute in float64, as their sums cancel."""
+"""Support vector machines, in libsvm's layout. Most of the work is matrix products."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from engine.ops.choices import check_choice
 from engine.ops.ml import ML
 from engine.ops.ml.linear import linear_scores
 from engine.ops.ml.scores import as_rows, best_label, binary_scores, text_or_integers, transform
-from engine.ops.namespace import Array, Namespace
+from engine.ops.namespace import Array, HostArray, Namespace
 from engine.ops.private import PRIVATE
 from engine.ops.shapes import Assumptions, Operand
 from engine.ops.table import lowering, op, shape_of
@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 COUPLING_TOLERANCE = 0.005
 COUPLING_SWEEPS = 100
 LEAST_PROBABILITY = 1e-7
+
+_LARGEST_FLOAT32_TERM = 32
+"""An RBF kernel's exponent is a difference of large terms. Beyond this, they need float64."""
 
 
 @lowering("SVMRegressor", domain=ML)
@@ -44,7 +47,7 @@ def svm_regressor(
 ) -> Any:
     if n_supports:
         kernel = _kernel(g, x, support_vectors, n_supports, kernel_type, kernel_params)
-        weights = np.array(coefficients).reshape(n_supports, 1)
+        weights = np.array(coefficients, kernel.dtype).reshape(n_supports, 1)
         score = g.Cast(g.Add(g.MatMul(kernel, weights), rho[:1]), to=np.float32)
     else:
         score = linear_scores(g, x, coefficients, rho[:1], 1)
@@ -78,18 +81,15 @@ def svm_classifier(
     if len(vectors_per_class) != classes or len(rho) != classes * (classes - 1) // 2:
         raise ValueError(f"vectors_per_class and rho do not describe {classes} classes")
 
-    decisions, votes = g.CompareClasses(
-        _kernel(g, x, support_vectors, vectors, kernel_type, kernel_params),
-        np.array(coefficients).reshape(classes - 1, vectors).T.copy(),
-        np.array(rho),
-        vectors_per_class=vectors_per_class,
-        outputs=2,
-        domain=PRIVATE,
-    )
+    kernel = _kernel(g, x, support_vectors, vectors, kernel_type, kernel_params)
+    weights = np.array(coefficients, kernel.dtype).reshape(classes - 1, vectors).T
+    decisions, votes = _compare_classes(g, kernel, weights, rho, vectors_per_class)
     scores = decisions
     if prob_a:
         first_wins = g.Sigmoid(g.Neg(g.Add(g.Mul(decisions, prob_a), prob_b)))
-        scores = g.CoupleProbabilities(first_wins, classes=classes, domain=PRIVATE)
+        scores = g.CoupleProbabilities(
+            g.Cast(first_wins, to=np.float64), classes=classes, domain=PRIVATE
+        )
     if classes == 2 and not prob_a:
         scores = binary_scores(g, scores, post_transform, is_probability=False)
     else:
@@ -103,50 +103,48 @@ def _kernel(
     """The similarity of each row to each support vector."""
     check_choice("kernel_type", kind, ("LINEAR", "POLY", "RBF", "SIGMOID"))
     gamma, offset, degree = parameters
-    rows, vectors = as_rows(g, x, np.float64), np.array(flat).reshape(count, -1)
-    products = g.MatMul(rows, vectors.T.copy())
+    vectors = np.array(flat).reshape(count, -1)
+    dtype = np.float64 if x.dtype == np.float64 else np.float32
+    if kind == "RBF":
+        return _radial(g, x, vectors, gamma, dtype)
+    products = g.MatMul(as_rows(g, x, dtype), vectors.T.astype(dtype, order="C"))
     if kind == "LINEAR":
         return products
-    if kind == "RBF":
-        lengths = g.Add(g.ReduceSumSquare(rows, [1]), np.square(vectors).sum(axis=1))
-        return g.Exp(g.Mul(g.Sub(g.Mul(products, 2), lengths), gamma))
     scaled = g.Add(g.Mul(products, gamma), offset)
-    return g.Pow(scaled, np.float64(degree)) if kind == "POLY" else g.Tanh(scaled)
+    return g.Pow(scaled, dtype(degree)) if kind == "POLY" else g.Tanh(scaled)
 
 
-@op("CompareClasses", domain=PRIVATE)
-def compare_classes(
-    xp: Namespace,
-    kernel: Array,
-    coefficients: Array,
-    rho: Array,
-    *,
-    vectors_per_class: Sequence[int],
-) -> tuple[Array, Array]:
+def _radial(g: Builder, x: Value, vectors: HostArray, gamma: float, dtype: Any) -> Any:
+    """Distances come from products, which cancel least with the origin amid the vectors."""
+    centre = vectors.mean(axis=0).astype(np.float32)
+    vectors = vectors - centre
+    lengths = np.square(vectors).sum(axis=1)
+    if abs(gamma) * lengths.max() > _LARGEST_FLOAT32_TERM:
+        dtype = np.float64
+    rows = g.Sub(as_rows(g, x, dtype), centre.astype(dtype))
+    both_lengths = g.Add(g.ReduceSumSquare(rows, [1]), lengths.astype(dtype))
+    products = g.MatMul(rows, 2 * vectors.T.astype(dtype, order="C"))
+    return g.Exp(g.Mul(g.Sub(products, both_lengths), gamma))
+
+
+def _compare_classes(
+    g: Builder, kernel: Value, weights: HostArray, rho: Sequence[float], counts: Sequence[int]
+) -> tuple[Any, Any]:
     """The decision for each pair of classes, positive for the first, and each class's wins.
 
-    A support vector has one coefficient against each class but its own.
+    A support vector has one weight against each class but its own.
     """
-    rows, classes = len(kernel), len(vectors_per_class)
-    spans = pairwise(accumulate(vectors_per_class, initial=0))
-    against = xp.stack([kernel[:, a:b] @ coefficients[a:b] for a, b in spans], axis=1)
-    first, second = xp.triu_indices(classes, 1)
-    decisions = against[:, first, second - 1] + against[:, second, first] + rho
-    winners = xp.where(decisions > 0, first, second) + xp.arange(rows)[:, None] * classes
-    votes = xp.bincount(winners.ravel(), minlength=rows * classes)
-    return decisions, votes.reshape(rows, classes).astype(kernel.dtype)
+    classes, spans = len(counts), pairwise(accumulate(counts, initial=0))
+    each_class = (g.MatMul(g.Slice(kernel, [a], [b], [1]), weights[a:b].copy()) for a, b in spans)
+    against = g.Concat(*each_class, axis=1)
+    first, second = np.triu_indices(classes, 1)
+    sides = np.stack([first * (classes - 1) + second - 1, second * (classes - 1) + first])
+    decisions = g.Add(g.Add(*(g.Gather(against, side, axis=1) for side in sides)), rho)
 
-
-@shape_of(compare_classes)
-def compare_classes_shape(
-    assume: Assumptions,
-    kernel: Operand,
-    _: Operand,
-    rho: Operand,
-    *,
-    vectors_per_class: Sequence[int],
-) -> list[Shape]:
-    return [(kernel.shape[0], *rho.shape), (kernel.shape[0], len(vectors_per_class))]
+    # For each class and each of its opponents: their pair, and which of the two the class is.
+    side, pair = np.divmod(np.argsort(sides, axis=None).reshape(classes, classes - 1), len(first))
+    wins = g.Equal(g.Greater(g.Gather(decisions, pair, axis=1), 0), side == 0)
+    return decisions, g.ReduceSum(g.Cast(wins, to=np.float32), [2], keepdims=0)
 
 
 @op("CoupleProbabilities", domain=PRIVATE)
