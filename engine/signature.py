@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import starmap
 from operator import itemgetter
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ from engine.errors import InputError
 from engine.ops.namespace import HostArray
 
 _MISSING = object()
+_LONGEST_DISPLAY = 64
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,22 @@ def zip_map(classes: Sequence[Any], scores: HostArray) -> list[dict[Any, float]]
     """What ZipMap makes of the tensor behind it: one dict from class to score for each row."""
     if scores.ndim not in (1, 2) or scores.shape[-1] != len(classes):
         raise InputError(f"scores of shape {list(scores.shape)} do not fit {len(classes)} classes")
-    return [dict(zip(classes, row, strict=True)) for row in np.atleast_2d(scores).tolist()]
+    rows = scores.tolist() if scores.ndim == 2 else [scores.tolist()]
+    return list(starmap(_dict_maker(len(classes))(*classes), rows))
+
+
+@lru_cache(maxsize=64)
+def _dict_maker(count: int) -> Callable[..., Callable[..., dict[Any, float]]]:
+    """`maker(*keys)(*values)`. A display builds a small dict in half the time of `dict(zip())`.
+
+    Its source holds only numbered names, never a label from the model.
+    """
+    if count > _LONGEST_DISPLAY:
+        return lambda *keys: lambda *values: dict(zip(keys, values, strict=True))
+    keys, values = ([f"{name}{i}" for i in range(count)] for name in "kv")
+    items = ", ".join(map("{}: {}".format, keys, values))
+    source = f"lambda {', '.join(keys)}: lambda {', '.join(values)}: {{{items}}}"
+    return eval(source, {"__builtins__": {}})  # type: ignore[no-any-return]
 
 
 def _convert(spec: ValueSpec, value: Any) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,6 +38,20 @@ def lookup(xp: Namespace, values: Array, keys: Array, x: Array) -> Array:
 
 @shape_of(lookup)
 def lookup_shape(assume: Assumptions, values: Operand, keys: Operand, x: Operand) -> Shape:
+    return x.shape
+
+
+@op("LookupText", domain=PRIVATE, host=["values", "x"])
+def lookup_text(
+    xp: Namespace, values: HostArray, x: HostArray, *, positions: Mapping[str, int]
+) -> Array:
+    found = map(positions.get, x.ravel().tolist(), repeat(len(positions)))
+    result = values.take(np.fromiter(found, np.intp, x.size)).reshape(x.shape)
+    return result if result.dtype == object else xp.asarray(result)
+
+
+@shape_of(lookup_text)
+def lookup_text_shape(assume: Assumptions, values: Operand, x: Operand, **_: Any) -> Shape:
     return x.shape
 
 

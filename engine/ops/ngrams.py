@@ -78,14 +78,14 @@ def _trie(ngrams: list[HostArray]) -> tuple[HostArray, HostArray]:
     last = [np.full(len(group), -1) for group in ngrams]
     for depth in range(len(ngrams)):
         longer = range(depth, len(ngrams))
-        steps = [_edge(last[i], ngrams[i][:, depth]) for i in longer]
+        steps = [edge_from(last[i], ngrams[i][:, depth]) for i in longer]
         # Deeper nodes have higher numbers, so appending keeps the edges sorted.
         edges = np.concatenate([edges, np.unique(np.concatenate(steps))])
         last[depth:] = [np.searchsorted(edges, step) for step in steps]
     return edges, np.concatenate(last)
 
 
-def _edge(previous: Array, token: Array) -> Array:
+def edge_from(previous: Array, token: Array) -> Array:
     return (previous + 1) << _TOKEN_BITS | token
 
 
@@ -110,7 +110,7 @@ def count_ngrams(
         last = xp.full(rows.shape, -1)
         for length in range(1, longest + 1):
             following = rows[:, (length - 1) * stride :]
-            last = find(xp, edges, _edge(last[:, : following.shape[1]], following))
+            last = find(xp, edges, edge_from(last[:, : following.shape[1]], following))
             if length >= shortest and (length > 1 or stride == 1):
                 column = columns[last]
                 hits.append((column + xp.arange(len(rows))[:, None] * width)[column >= 0])
@@ -123,4 +123,5 @@ def count_ngrams_shape(
     assume: Assumptions, tokens: Operand, *_: Operand, width: int, **__: int
 ) -> Shape:
     assume.at_least(2, tokens.ndim)
+    assume.at_least(tokens.ndim, 1)
     return (*tokens.shape[:-1], width)

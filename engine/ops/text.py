@@ -1,12 +1,14 @@
 """Operators on text, which is held on the host in object arrays of str."""
 
+import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import re2
 
-from engine.dims import Shape
+from engine.dims import Shape, new_symbol
 from engine.ops.choices import choose
 from engine.ops.namespace import Array, HostArray, Namespace
 from engine.ops.shapes import Assumptions, Operand
@@ -19,6 +21,12 @@ CASE_CHANGES: dict[str, Callable[[str], str]] = {
     "LOWER": str.lower,
     "UPPER": str.upper,
 }
+
+_CLASS = r"\[(?:\w-\w|[\w ,;:'!.?]|\\[wd])+\]"
+_CHARACTER = rf"(?:[\w ,;:'!]|\\[wd.?!()]|{_CLASS})"
+_PLAIN_PATTERN = re.compile(rf"{_CHARACTER}{{1,2}}\+?|\\b(?:\\w){{1,2}}\+\\b", re.ASCII)
+"""The usual words and separators, for which `re` finds what RE2 does, in linear time."""
+_ONE_RUN = re.compile(rf"{_CHARACTER}\+", re.ASCII)
 
 
 @op("StringConcat", host=["x", "y"])
@@ -40,12 +48,12 @@ def string_normalizer(
     if x.ndim == 0 or x.shape[:-1] not in ((), (1,)):
         raise ValueError(f"the input has shape {x.shape}, not [C] or [1, C]")
     change = choose("case_change_action", case_change_action, CASE_CHANGES)
-    fold = CASE_CHANGES["NONE" if is_case_sensitive else "LOWER"]
-    dropped = set(map(fold, stopwords))
-    kept = [change(text) for text in x.flat if fold(text) not in dropped]
-    if x.size and not kept:
-        kept = [""]
-    return np.array(kept, object).reshape(*x.shape[:-1], len(kept))
+    kept = x.ravel().tolist()
+    if stopwords and kept:
+        fold = CASE_CHANGES["NONE" if is_case_sensitive else "LOWER"]
+        dropped = set(map(fold, stopwords))
+        kept = [text for text in kept if fold(text) not in dropped] or [""]
+    return np.fromiter(map(change, kept), object, len(kept)).reshape(*x.shape[:-1], len(kept))
 
 
 @op("StringSplit", host=["x"])
@@ -83,21 +91,48 @@ def tokenizer(
     separators: Sequence[str] = (),
     tokenexp: str | None = None,
 ) -> HostArray:
+    texts = x.ravel().tolist()
     if tokenexp == "." or tuple(separators) == ("",):
-        rows = [list(text) for text in x.flat]
+        rows = [list(text) for text in texts]
     elif separators:
-        rows = [[text] for text in x.flat]
-        for regex in (_compile(separator, longest=True) for separator in separators):
+        rows = [[text] for text in texts]
+        for regex in map(_searcher, separators):
             rows = [[piece for text in row for piece in _between(regex, text)] for row in rows]
     elif tokenexp:
-        regex = _compile(tokenexp, longest=True)
-        rows = [[match.group() for match in regex.finditer(text)] for text in x.flat]
+        rows = list(map(_token_finder(tokenexp), texts))
     else:
         raise ValueError("one of separators and tokenexp must be given")
-    rows = [[token for token in row if len(token) >= max(mincharnum, 1)] for row in rows]
+    if mincharnum > 1:
+        rows = [[token for token in row if len(token) >= mincharnum] for row in rows]
     if mark and any(rows):
         rows = [[TEXT_START, *row, TEXT_END] for row in rows]
     return _padded(rows, pad_value, x.shape)
+
+
+@shape_of(tokenizer)
+def tokenizer_shape(assume: Assumptions, x: Operand, **_: Any) -> Shape:
+    """The width is measured at each run. Knowing the rank lets what follows have kernels."""
+    return (*x.shape, new_symbol())
+
+
+@lru_cache(maxsize=256)
+def _token_finder(pattern: str) -> Callable[[str], list[str]]:
+    """The quickest way to list a pattern's non-empty matches."""
+    regex = _searcher(pattern)
+    if not isinstance(regex, re.Pattern):
+        return lambda text: [token for match in regex.finditer(text) if (token := match.group())]
+    if not _ONE_RUN.fullmatch(pattern) or regex.match(" "):
+        return regex.findall
+    # Blank out every other byte, and the tokens are what lies between the blanks.
+    table = bytes(byte if regex.match(chr(byte)) else ord(" ") for byte in range(256))
+    return lambda text: text.encode().translate(table).decode().split()
+
+
+@lru_cache(maxsize=256)
+def _searcher(pattern: str) -> Any:
+    """RE2's binding runs Python code for each match, which costs far more than finding it."""
+    regex = _compile(pattern, longest=True)
+    return re.compile(pattern, re.ASCII) if _PLAIN_PATTERN.fullmatch(pattern) else regex
 
 
 def _compile(pattern: str, *, longest: bool = False) -> Any:
@@ -112,15 +147,16 @@ def _compile(pattern: str, *, longest: bool = False) -> Any:
 
 
 def _between(regex: Any, text: str) -> list[str]:
-    """Like `regex.split`, which would also return what groups capture."""
+    """Like `regex.split`, which would also return empty pieces and what groups capture."""
     edges = [0, *(edge for match in regex.finditer(text) for edge in match.span()), len(text)]
-    return [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+    spans = zip(edges[::2], edges[1::2], strict=True)
+    return [text[start:end] for start, end in spans if start < end]
 
 
 def _padded(rows: list[list[str]], filler: str, shape: tuple[int, ...]) -> HostArray:
     width = max(map(len, rows), default=0)
-    table = np.empty((len(rows), width), object)
-    table.fill(filler)
-    for slots, row in zip(table, rows, strict=True):
-        slots[: len(row)] = row
-    return table.reshape(*shape, width)
+    cells: list[str] = []
+    for row in rows:
+        cells += row
+        cells += [filler] * (width - len(row))
+    return np.fromiter(cells, object, len(cells)).reshape(*shape, width)

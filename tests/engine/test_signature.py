@@ -128,3 +128,12 @@ def test_zip_map_needs_a_score_for_each_class():
     assert zip_map([7, 9], X) == [{7: 1, 9: 2}, {7: 3, 9: 4}]
     with pytest.raises(InputError, match="do not fit 3 classes"):
         zip_map("abc", X)
+
+
+@pytest.mark.parametrize("count", [0, 1, 3, 200])
+def test_zip_map_pairs_each_class_with_its_column(count):
+    classes = tuple(f"'{{{number}" for number in range(count))
+    scores = np.arange(2 * count, dtype=np.float32).reshape(2, count)
+    expected = [{label: row * count + i for i, label in enumerate(classes)} for row in range(2)]
+    assert zip_map(classes, scores) == expected
+    assert zip_map(classes, scores[1]) == expected[1:]

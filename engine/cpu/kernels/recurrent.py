@@ -37,7 +37,8 @@ class Stage:
 
 def trace_stages(cell: Cell, peepholes: int) -> tuple[Stage, ...]:
     """The first stage multiplies the hidden state."""
-    xp, gates, states = Tracer(), cell.gates, cell.states
+    xp: Any = Tracer()
+    gates, states = cell.gates, cell.states
     count = 2 * gates + states + peepholes
     inputs = [xp.record(Instruction("input", FLOAT32, literal=number)) for number in range(count)]
     recalls: list[tuple[Traced, range]] = []
@@ -226,7 +227,7 @@ class _Block:
             *((state + row * kernel.padded + unit).load(width) for state in self._states),
             *vectors[gates:],
         ]
-        return [lambda value=value: value for value in values]  # type: ignore[misc]
+        return [lambda value=value: value for value in values]
 
     def record(self, step: Expr) -> None:
         for row in self._running(step):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from engine.cpu.codegen.function import CACHE_LINE
 from engine.cpu.kernel import Blocks
 from engine.cpu.kernels import tiles
 from engine.cpu.kernels.epilogue import Epilogue
@@ -55,7 +56,8 @@ def recurrent(c: Context, node: Node) -> list[View]:
 
     rows = c.dense_along(c.view(x), -1).transpose((1, 0, 2) if batch_first else (0, 1, 2))
     (steps, batch, features), columns = rows.shape, ways * gates * padded
-    projected = c.allocate((steps, batch, columns))
+    # The margin keeps rows whose length is a power of two from sharing the cache's sets.
+    projected = c.allocate((steps, batch, columns + CACHE_LINE // 4)).slice(2, 0, columns)
     add_bias = Epilogue.into(projected).preceded_by(
         operator.add, c.view(Value.of(input_bias.ravel()))
     )

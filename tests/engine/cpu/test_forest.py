@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
-from tests.engine.cpu.harness import LANES, check
+from engine.cpu.codegen.jit import object_code
+from tests.engine.cpu.harness import LANES, Compiled, check
 from tests.engine.cpu.sketch import Sketch
+from tests.engine.cpu.test_targets import TARGETS, undefined_symbols
 from tests.engine.ops.ml.test_trees import FIELDS, ML, ORDERS, votes
 from tests.engine.ops.oracle import Draw, single
 
@@ -72,3 +74,18 @@ def test_positions_of_extremes(seed):
     x, axis = g.view(shape, with_ties), g.randrange(-len(shape), len(shape))
     y = g.node(g.choice(["ArgMax", "ArgMin"]), x, axis=axis, **options)
     g.check(y, using="ArgExtreme", rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_other_processors(name):
+    nodes, leaves = ensemble(draw := Draw(0), [5, 9], [0.0, 1.0])
+    attributes = nodes | votes("class", leaves, range(3), draw.normal) | ML
+    proto, _ = single(
+        "TreeEnsembleClassifier",
+        draw.normal(99, 4),
+        outputs=2,
+        classlabels_int64s=[4, 5, 6],
+        **attributes,
+    )
+    for launch in Compiled(proto, target=TARGETS[name]).launches:
+        assert undefined_symbols(object_code(launch.kernel.write(TARGETS[name]))) <= {"memset"}

@@ -106,4 +106,7 @@ def _check_rule(node, arrays, is_variable, results):
         for result, shape in zip(
             results, shapes if isinstance(shapes, list) else [shapes], strict=False
         ):
+            for dim, length in zip(shape, result.shape, strict=True):
+                if symbol := as_symbol(dim):  # a new one stands for whatever the run gives
+                    truth.setdefault(symbol, length)
             assert result.shape == tuple(evaluate(dim, truth) for dim in shape), node.label

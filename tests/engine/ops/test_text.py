@@ -35,11 +35,28 @@ def test_tokenizer(draw):
         {"tokenexp": "a|ab|é+"},
         {"tokenexp": "[a-zA-Z0-9_]+"},
         {"tokenexp": r"\b\w\w+\b"},
+        {"tokenexp": r"a[\d,b]+"},
+        {"separators": [" +", "[,]", "ab"]},
         {"tokenexp": ".", "mincharnum": 1},
         {"separators": [""], "mincharnum": 1},
     )
     options = {"mark": draw.one(0, 1), "mincharnum": draw.one(1, 2), "pad_value": "#", **rule}
     agree("Tokenizer", phrases(draw, *draw.one([4], [2, 2])), domain="com.microsoft", **options)
+
+
+@pytest.mark.parametrize(
+    "pattern", ["[a-zA-Z0-9_]+", r"\b\w\w+\b", r"\w+", r"a\d", r"\?", "[.' ]", "[a ]+"]
+)
+def test_plain_patterns_find_what_re2_does(pattern):
+    x = text(["café a1 x_y? l'été.", "٣٣ 東京a1\nb \0c", ""])
+    options = {"domain": "com.microsoft", "mark": 0, "mincharnum": 1, "pad_value": "#"}
+    for name, given in ("tokenexp", str), ("separators", lambda source: [source]):
+        # A group changes no match, but makes the pattern one for RE2.
+        plain, grouped = (
+            apply("Tokenizer", x, **options, **{name: given(source)}).tolist()
+            for source in (pattern, f"(?:{pattern})")
+        )
+        assert plain == grouped
 
 
 def test_patterns_mean_what_re2_says():
