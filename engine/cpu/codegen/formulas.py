@@ -119,7 +119,7 @@ def emit_formula(f: Function, formula: Formula, inputs: Sequence[Callable[[], Ex
 def _emitter(step: Instruction, steps: Sequence[Instruction]) -> Emitter | None:
     source = steps[step.operands[-1]].dtype
     if step.name == "cast":
-        needs_library = (source, step.dtype) == (np.float64, np.float16)
+        needs_library = source == np.float64 and step.dtype == np.float16
         return None if needs_library else lambda x: x.astype(step.dtype)
     if source == FLOAT32 and step.name in _FLOAT32:
         return _FLOAT32[step.name]

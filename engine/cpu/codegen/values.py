@@ -238,7 +238,7 @@ def larger(a: Index, b: Index) -> Index:
 
 @dataclass(frozen=True, eq=False)
 class Pointer:
-    """The address of an element. Offsets and strides count elements, and nothing need be aligned."""
+    """The address of an element, aligned or not. Offsets and strides count elements."""
 
     builder: Any
     llvm: Any

@@ -74,9 +74,9 @@ class Gather(RowKernel):
         outer, columns, (*strides, column_stride, varies) = loops.peel()
         if varies != 0:  # every element has an index of its own
             outer, columns = loops, 1
-        blocks = cls.cut(outer.count, columns)
+        row_blocks, column_blocks = cls.cut(outer.count, columns)
         selection = data.start, indices.start, data.shape[axis], data.strides[axis], column_stride
-        return cls(epilogue.store(tuple(strides)), outer, *blocks, *selection)
+        return cls(epilogue.store(tuple(strides)), outer, row_blocks, column_blocks, *selection)
 
     def emit(self, k: Task) -> None:
         rows, (first, end) = k.share(self.rows, self.columns)

@@ -153,28 +153,26 @@ class MatMul(Kernel):
         pace = tiles.prefetch_pace(width, row_count)
         tile = k.stack(operand_types(self.panels.buffer.dtype)[1], tiles.ROWS * width)
 
+        a, panel_depth = k.pointer(self.a) + a_offset, tap_count * depth
+        prefetched = tap_count * tiles.prefetched_by_tile(depth, pace)
+
+        def places(row: Index) -> list[Pointer]:
+            return [origin + table[row] for origin, table in zip(origins, row_tables, strict=True)]
+
         for column in k.range(*columns, width):
-            panel = k.pointer(self.panels) + panels_offset + column * tap_count * depth
-            next_panel = panel + width * tap_count * depth
+            panel = k.pointer(self.panels) + panels_offset + column * panel_depth
             for first in k.range(0, row_count, tiles.ROWS):
                 height = smaller(row_count - first, tiles.ROWS)
-
-                def places(row: Index, first: Index = first) -> list[Pointer]:
-                    return [p + t[first + row] for p, t in zip(origins, row_tables, strict=True)]
-
                 for row in k.range(height):
-                    self._prefetch(places(row), column)
-                ahead = next_panel + first // tiles.ROWS * tap_count * tiles.prefetched_by_tile(
-                    depth, pace
-                )
-                a = k.pointer(self.a) + a_offset
+                    self._prefetch(places(first + row), column)
+                # Each tile fetches its share of the next panel.
+                ahead = panel + width * panel_depth + first // tiles.ROWS * prefetched
                 tiles.Product(a, a_rows + first, depth, panel, tile, width, (taps, tap_count)).emit(
                     k, height, ahead, pace
                 )
                 for row in k.range(height):
-                    self.store.write_panel(
-                        k, places(row), column, tile + row * width, width, self.columns.total
-                    )
+                    results, total = tile + row * width, self.columns.total
+                    self.store.write_panel(k, places(first + row), column, results, width, total)
 
     def _prefetch(self, places: list[Pointer], column: Index) -> None:
         """What the epilogue will touch arrives while the tile is computed."""

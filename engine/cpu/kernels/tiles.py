@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cache
 
@@ -10,7 +11,7 @@ from engine.cpu.codegen.jit import MachineCode
 from engine.cpu.codegen.target import Target
 from engine.cpu.codegen.values import FLOAT32, INT64, DType, Expr, Index, Pointer, larger
 from engine.cpu.kernels.multipliers import multiply_add, operand_types, terms_per_lane
-from engine.dims import Dim, ceil_divide
+from engine.dims import Dim
 
 ROWS = 6
 """Each row takes a general register for its address, which leaves no room for more."""
@@ -22,8 +23,7 @@ _PREFETCHES = 2  # in each unrolled iteration
 def panel_width(target: Target, columns: Dim) -> int:
     """The widest tile that fits the registers and that `columns` would fill."""
     most = 2 if target.registers == 16 else 4
-    vectors = min(most, ceil_divide(columns, target.lanes)) if isinstance(columns, int) else 2
-    assert isinstance(vectors, int)
+    vectors = min(most, math.ceil(columns / target.lanes)) if isinstance(columns, int) else 2
     return vectors * target.lanes
 
 
@@ -48,7 +48,7 @@ class Product:
     def emit(
         self, f: Function, count: Index, ahead: Pointer | None = None, pace: Index = 0
     ) -> None:
-        """Compute `count` rows, prefetching from `ahead` at the `pace` that `prefetch_pace` gives."""
+        """Compute `count` rows, prefetching from `ahead` at a `prefetch_pace`."""
         taps = self.taps
         if taps is None:
             taps = f.stack(INT64, 1), 1

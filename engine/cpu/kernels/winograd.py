@@ -91,7 +91,7 @@ def transform_weights(weights: HostArray, down: Transform, across: Transform) ->
     planes = np.einsum(
         "pt,tw->pw", np.kron(down.for_weights, across.for_weights), taps.astype(float)
     )
-    return planes.reshape(-1, len(weights))
+    return np.reshape(planes, (-1, len(weights)))
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,7 @@ def conv(c: Context, node: Node) -> None:
 def _correlate_by_tap(
     c: Context, epilogue: Epilogue, image: View, window: Window, key: Hashable, weights: HostArray
 ) -> None:
-    """Too few filters to fill a vector: each tap of the last axis is a filter, summed afterwards."""
+    """Too few filters to fill a vector: each tap of the last axis is one, summed afterwards."""
     filters, *_, taps = weights.shape
     columns = replace(
         window, kernel=(*window.kernel[:-1], 1), output=(*window.output[:-1], image.shape[-1])
@@ -128,11 +128,8 @@ def _splits_into_phases(node: Node) -> bool:
 @lowers("ConvTranspose", when=_splits_into_phases)
 def conv_transpose(c: Context, node: Node) -> None:
     """The outputs at each remainder of the stride are a plain convolution with some of the taps."""
-    window, groups, weights = (
-        _transposed_window(node),
-        node.attributes["group"],
-        node.operands()[1].contents,
-    )
+    window, groups = _transposed_window(node), node.attributes["group"]
+    weights = node.operands()[1].contents
     by_group = weights.reshape(groups, -1, *weights.shape[1:]).swapaxes(1, 2)
     weights = by_group.reshape(-1, *by_group.shape[2:])
     before, after = (
@@ -184,8 +181,10 @@ def _correlate(
         split = view.split_axis(CHANNELS, (groups, view.shape[CHANNELS] // groups))
         return split.move_axis(2, -1).move_axis(1, 0)
 
+    def matrices() -> HostArray:
+        return np.moveaxis(weights, 1, -1).reshape(groups, filters // groups, -1).swapaxes(1, 2)
+
     shape = groups, channels * math.prod(kernel), filters // groups
-    matrices = lambda: np.moveaxis(weights, 1, -1).reshape(groups, shape[2], -1).swapaxes(1, 2)  # noqa: E731
     pack = packed if weights.dtype.kind == "f" else packed_integers
     c.launch(MatMul.of(epilogue.map(by_group), by_group(patches), pack(c, key, shape, matrices)))
 

@@ -1,4 +1,4 @@
-"""Pools, and the view of an image's windows that they share with convolutions in place of im2col."""
+"""Pools, and the view of an image's windows that serves them and convolutions as im2col."""
 
 import math
 import operator
