@@ -36,6 +36,7 @@ class Ranks:
 
     columns: Address
     searches: Address
+    outcomes: Address
     count: int
     dtype: np.dtype[Any]
 
@@ -47,17 +48,14 @@ class Ranks:
         for column in k.range(self.count):
             entry = k.pointer(self.columns) + column * tables.COLUMN_WORDS
             values, height = x + entry[tables.FEATURE] * across, entry[tables.HEIGHT]
-            search, rank_of_nan = (
-                k.pointer(self.searches) + entry[tables.START],
-                entry[tables.RANK_OF_NAN],
-            )
+            start, rank_of_nan = entry[tables.START], entry[tables.RANK_OF_NAN].astype(INT32)
+            search = k.pointer(self.searches) + start
+            outcomes = k.pointer(self.outcomes) + (start - (k.index(1) << height))
             for row in k.range(rows):
                 value, node = values[row * down], k.variable(1)
                 for _ in k.range(height):
                     node.value = 2 * node.value + (search[node.value] < value).astype(INT64)
-                rank = maths.is_nan(value).where(
-                    rank_of_nan, node.value - (k.index(1) << height) + 1
-                )
+                rank = maths.is_nan(value).where(rank_of_nan, outcomes[node.value])
                 out[column * block + row] = (rank + np.iinfo(self.dtype).min).astype(self.dtype)
 
 

@@ -3,10 +3,12 @@
 The kernel never compares a feature with a threshold twice. It finds each value's *rank* among all
 the thresholds of its feature, and branches compare those small integers, which is exact. A feature
 that sends NaN one way at some branches and the other way at others has two *columns* of ranks.
+Each set of categories has a column too, in which members rank below all other values.
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,29 +34,53 @@ class Ranking:
     columns: HostArray
     searches: HostArray
     """Each column's thresholds as a complete binary tree, in which node i has 2i and 2i + 1."""
+    outcomes: HostArray
+    """Laid out like `searches`: the rank for each way in which a search can end."""
     column_of_branch: HostArray
     limit_of_branch: HostArray
-    ranks: int
 
     @classmethod
-    def of(cls, features: HostArray, thresholds: HostArray, nan_passes: HostArray) -> Ranking:
-        keys, column_of_branch, counts = np.unique(
-            2 * features + nan_passes, return_inverse=True, return_counts=True
-        )
-        by_column = np.split(np.argsort(column_of_branch), counts.cumsum()[:-1])
+    def of(
+        cls,
+        features: HostArray,
+        thresholds: HostArray,
+        nan_passes: HostArray,
+        sets: Mapping[int, tuple[float, ...]],
+    ) -> Ranking:
+        """`sets` has the members for each branch that tests for categories."""
+        set_numbers = {members: n for n, members in enumerate(dict.fromkeys(sets.values()), 1)}
+        keys = (2 * features + nan_passes) * (len(set_numbers) + 1)
+        keys[list(sets)] += np.array([set_numbers[members] for members in sets.values()], int)
+        _, column_of_branch, counts = np.unique(keys, return_inverse=True, return_counts=True)
         limits = np.zeros(len(features), np.int64)  # no number passes a threshold of NaN
-        columns, searches, start, ranks = [], [], 0, 0
-        for key, all_branches in zip(keys.tolist(), by_column, strict=True):
-            branches = all_branches[~np.isnan(thresholds[all_branches])]
-            edges, positions = np.unique(thresholds[branches], return_inverse=True)
-            limits[branches] = positions + 1
-            feature, passes = divmod(key, 2)
-            columns.append(
-                (feature, start, len(edges).bit_length(), 0 if passes else len(edges) + 1)
-            )
+        columns, searches, outcomes, start = [], [], [], 0
+        for branches in np.split(np.argsort(column_of_branch), counts.cumsum()[:-1]):
+            if (example := int(branches[0])) in sets:
+                edges, ranks = _set_edges(np.array(sets[example]), thresholds.dtype)
+                limits[branches] = 1
+            else:
+                comparing = branches[~np.isnan(thresholds[branches])]
+                edges, positions = np.unique(thresholds[comparing], return_inverse=True)
+                ranks, limits[comparing] = np.arange(len(edges) + 1) + 1, positions + 1
+            height, rank_of_nan = len(edges).bit_length(), 0 if nan_passes[example] else ranks[-1]
+            columns.append((features[example], start, height, rank_of_nan))
             searches.append(_search_tree(edges))
-            start, ranks = start + len(searches[-1]), max(ranks, len(edges) + 2)
-        return cls(np.array(columns), np.concatenate(searches), column_of_branch, limits, ranks)
+            outcomes.append(np.pad(ranks, (0, 2**height - len(ranks))).astype(np.int32))
+            start += 2**height
+        tables = np.array(columns), np.concatenate(searches), np.concatenate(outcomes)
+        return cls(*tables, column_of_branch, limits)
+
+    @property
+    def ranks(self) -> int:
+        return int(self.outcomes.max()) + 1
+
+
+def _set_edges(members: HostArray, dtype: np.dtype[Any]) -> tuple[HostArray, HostArray]:
+    """A value equals a member if it is at most that, and above the number just before it."""
+    with np.errstate(over="ignore"):
+        exact = members[members.astype(dtype) == members].astype(dtype)
+        edges = np.union1d(exact, np.nextafter(exact, -np.inf))
+    return edges, np.append(np.where(np.isin(edges, exact), 1, 2), 2)
 
 
 def _search_tree(edges: HostArray) -> HostArray:

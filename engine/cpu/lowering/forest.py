@@ -1,4 +1,4 @@
-"""Tree ensembles whose branches compare with thresholds and whose votes add up."""
+"""Tree ensembles whose votes add up."""
 
 import math
 from typing import Any
@@ -11,7 +11,7 @@ from engine.cpu.kernels.forest_tables import GROUP, NODE_WORDS, Layout, Ranking
 from engine.cpu.lowering.context import Context, lowers
 from engine.dims import ceil_divide, maximum, minimum
 from engine.graph.ir import Node, Value
-from engine.ops.ml.forest import SUMS
+from engine.ops.ml.forest import SUMS, members_by_branch
 from engine.ops.namespace import HostArray
 from engine.runtime.view import Address, Loops
 
@@ -22,17 +22,16 @@ _WALKING_TASKS, _FEWEST_WALKING_ROWS = 8, 8
 
 def _has_kernel(node: Node) -> bool:
     """Trees may not share branches, as the tables give each path its own."""
-    _, _, _, roots, _, _, children, _, categories, _ = _constants(node)
+    _, _, _, roots, _, _, children, *_ = _constants(node)
     parents = np.bincount(np.append(roots, children))[: len(children)]
     fits_int32 = (len(roots) + GROUP + children.size) * NODE_WORDS < 2**31
-    is_plain = categories is None and node.attributes["aggregate"] in SUMS
-    return bool(is_plain and fits_int32 and parents.max() <= 1)
+    return bool(node.attributes["aggregate"] in SUMS and fits_int32 and parents.max() <= 1)
 
 
 @lowers("inferd.Forest", when=_has_kernel)
 def forest(c: Context, node: Node) -> None:
-    weights, voted, _, roots, features, thresholds, children, nan_passes, *_ = _constants(node)
-    ranking = Ranking.of(features, thresholds, nan_passes)
+    weights, voted, _, roots, features, thresholds, children, nan_passes, *sets = _constants(node)
+    ranking = Ranking.of(features, thresholds, nan_passes, members_by_branch(*sets))
     layout = Layout.of(roots, children, idle_leaf=len(children) + len(weights))
     dtype = _signed_type(ranking.ranks)
     # A sweep keeps leaves in the same type as ranks.
@@ -44,6 +43,9 @@ def forest(c: Context, node: Node) -> None:
     rows, targets = x.shape[0], node.attributes["targets"]
     walked = minimum(maximum(ceil_divide(rows, _WALKING_TASKS), _FEWEST_WALKING_ROWS), block)
     nodes = layout.nodes(ranking, lowest_rank=np.iinfo(dtype).min)
+    columns, searches, outcomes = (
+        _table(c, table) for table in (ranking.columns, ranking.searches, ranking.outcomes)
+    )
     kernel = Forest(
         epilogue.store(),
         Loops.over(epilogue.views, [0]),
@@ -54,9 +56,7 @@ def forest(c: Context, node: Node) -> None:
         groups=len(layout.depths),
         targets=targets,
         divisor=len(roots) if node.attributes["aggregate"] == "AVERAGE" else 1,
-        ranks=Ranks(
-            _table(c, ranking.columns), _table(c, ranking.searches), len(ranking.columns), dtype
-        ),
+        ranks=Ranks(columns, searches, outcomes, len(ranking.columns), dtype),
         walk=Walk(_table(c, nodes), _table(c, layout.depths)),
         sweep=sweep,
         votes=_votes(c, weights, voted, layout.leaves - len(children), targets),

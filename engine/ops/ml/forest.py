@@ -149,6 +149,18 @@ def _membership(branch: Array, category: Array, categories: Array) -> Array:
     return branch * (len(categories) + 1) + category
 
 
+def members_by_branch(
+    categories: HostArray | None, memberships: HostArray | None
+) -> dict[int, tuple[float, ...]]:
+    """The sets that `_membership` encoded."""
+    if categories is None or memberships is None:
+        return {}
+    owners, positions = np.divmod(memberships, len(categories) + 1)
+    branches, starts = np.unique(owners, return_index=True)
+    sets = np.split(categories[positions], starts[1:])
+    return {int(b): tuple(members.tolist()) for b, members in zip(branches, sets, strict=True)}
+
+
 @op("Forest", domain=PRIVATE)
 def forest(
     xp: Namespace,

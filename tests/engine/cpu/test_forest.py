@@ -18,7 +18,8 @@ def ensemble(draw, sizes, thresholds):
         tips = [0]
         nodes = {}
         for child in range(1, 2 * branches, 2):
-            test = draw.one(*ORDERS), draw.ints(0, 3), float(draw.rng.choice(thresholds))
+            mode = draw.one(*ORDERS * 4, "BRANCH_EQ", "BRANCH_NEQ")
+            test = mode, draw.ints(0, 3), float(draw.rng.choice(thresholds))
             nodes[tips.pop(draw.ints(0, len(tips) - 1))] = (*test, child, child + 1)
             tips += [child, child + 1]
         nodes |= dict.fromkeys(tips, ("LEAF", 0, 0.0, 0, 0))
@@ -43,7 +44,7 @@ def ensemble(draw, sizes, thresholds):
 @pytest.mark.parametrize("targets", [1, 3, 11])
 def test_ensembles(seed, sizes, distinct, sweeps, targets):
     draw, lanes = Draw(seed), LANES[(seed + targets) % len(LANES)]
-    thresholds = [*draw.normal(distinct), np.inf, -np.inf, np.nan]
+    thresholds = [*draw.normal(distinct), 0.0, -0.0, np.inf, -np.inf, np.nan]
     nodes, leaves = ensemble(draw, sizes, thresholds)
     voted = range(targets) if targets < 4 else draw.one([10], [2, 7])
     x = draw.rng.choice(thresholds, (301, 5)).astype(np.float64 if seed % 2 else np.float32)
