@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from engine.cpu.codegen.formulas import can_emit, is_native
 from engine.cpu.codegen.target import Target, host
 from engine.cpu.lowering.context import LOWERINGS, Context
-from engine.cpu.program import Program
+from engine.cpu.program import THREADS, Program
 from engine.dims import Symbol
 from engine.graph.ir import Graph, Node, Value
 from engine.runtime.fusion import Group, formula_of, fuse
@@ -30,7 +30,7 @@ class CpuBackend:
     def compile(
         self, groups: Sequence[Group], outputs: Sequence[Value], symbols: Sequence[Symbol]
     ) -> Compiled:
-        context = Context(self.target, self.threads)
+        context = Context(self.target, THREADS)
         context.lower_all(groups)
         results = [context.export(value) for value in outputs]
         program = Program(

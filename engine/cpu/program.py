@@ -13,7 +13,7 @@ import numpy as np
 from engine.cpu import executor
 from engine.cpu.codegen.target import Target
 from engine.cpu.kernel import WORKSPACE, Kernel
-from engine.dims import Dim, Symbol, evaluate
+from engine.dims import Dim, Symbol, evaluate, new_symbol, symbols_in
 from engine.errors import InputError
 from engine.ops.namespace import HostArray
 from engine.runtime import arena
@@ -21,6 +21,9 @@ from engine.runtime.arena import ARENAS
 from engine.runtime.sizes import Memo, Sizes, evaluator
 from engine.runtime.steps import StepProfile
 from engine.runtime.view import Address, Buffer, View
+
+THREADS = new_symbol()
+"""The thread count, as a size that is known only at run time: stored plans serve any count."""
 
 _ABSOLUTE = 0  # the base of constants
 _LARGE_CONSTANT = 2**20  # bytes
@@ -59,6 +62,8 @@ class Program:
         symbols: Sequence[Symbol],
         machine: Machine,
     ) -> None:
+        symbols = [*symbols, *symbols_in([THREADS])]
+        self._machine = machine
         self._symbols, self._executor = symbols, executor.executor()
         self._layouts = _Layouts(launches, inputs, outputs, constants, symbols, machine)
         self._steps = [
@@ -98,7 +103,8 @@ class Program:
         return InputError(f"{label}: {explain(culprit, self._evaluating(sizes))}")
 
     def _evaluating(self, sizes: Sizes) -> Callable[[Dim], int]:
-        return partial(evaluate, values=dict(zip(self._symbols, sizes, strict=True)))
+        values = zip(self._symbols, (*sizes, self._machine.threads), strict=True)
+        return partial(evaluate, values=dict(values))
 
 
 _Layout: TypeAlias = tuple[HostArray, int, int, list[tuple[Sizes, np.dtype[Any]]]]
@@ -168,7 +174,7 @@ class _Layouts(Memo[Sizes, _Layout]):
         )
 
     def compute(self, key: Sizes) -> _Layout:
-        table, buffer_bytes, scratch_bytes, *shapes = self._numbers(key)
+        table, buffer_bytes, scratch_bytes, *shapes = self._numbers((*key, self._machine.threads))
         slot_bytes = np.zeros(self._slot_of_buffer.max(initial=-1) + 1, np.int64)
         np.maximum.at(slot_bytes, self._slot_of_buffer, buffer_bytes)
         *offsets, end = accumulate(map(arena.aligned, slot_bytes.tolist()), initial=_STATUS_BYTES)

@@ -79,7 +79,7 @@ def gives_float32(node: Node) -> bool:
 
 
 class Context:
-    def __init__(self, target: Target, threads: int = 1) -> None:
+    def __init__(self, target: Target, threads: Dim = 1) -> None:
         self.target, self.threads = target, threads
         self.launches: list[Launch] = []
         self.inputs: dict[Value, Buffer] = {}

@@ -19,7 +19,6 @@ from engine.ops.cells import CELLS, RUNS_BACKWARD
 from engine.ops.choices import range_fault
 from engine.ops.namespace import HostArray
 from engine.ops.recurrent import PEEPHOLES
-from engine.ops.shapes import static
 from engine.runtime.view import View
 
 _FEWEST_ROWS = 4  # in a task of its own: fewer take as long, since they read all the weights
@@ -89,7 +88,7 @@ def recurrent(c: Context, node: Node) -> list[View]:
         Strided.of(y.transpose((2, 0, 1, 3) if batch_first else (2, 1, 0, 3))),
         tuple(trace_stages(cell, peeps) for cell in dict.fromkeys(cells)),
         RUNS_BACKWARD[node.attributes["direction"]],
-        _row_blocks(batch, static(ceil_divide(c.threads, ways))),
+        _row_blocks(batch, ceil_divide(c.threads, ways)),
         steps,
         units,
         width,
@@ -99,7 +98,7 @@ def recurrent(c: Context, node: Node) -> list[View]:
     return [y if batch_first else y.transpose((0, 2, 1, 3)), *finals][: len(node.outputs)]
 
 
-def _row_blocks(batch: Dim, threads: int) -> Blocks:
+def _row_blocks(batch: Dim, threads: Dim) -> Blocks:
     """As few as keep the threads equally busy, since each reads all the weights at every step."""
     rounds = maximum(ceil_divide(batch, threads * MOST_ROWS), 1)
     size = maximum(ceil_divide(batch, threads * rounds), minimum(maximum(batch, 1), _FEWEST_ROWS))
