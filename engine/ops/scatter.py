@@ -12,7 +12,7 @@ from engine.ops.precision import is_float, widen
 from engine.ops.shapes import Assumptions, Operand
 from engine.ops.table import op, shape_of
 
-_UFUNCS = {
+UFUNCS = {
     "none": None,
     "add": "add",
     "mul": "multiply",
@@ -63,7 +63,7 @@ def scatter_nd_shape(
 def _ufunc(reduction: str, data: Array | Operand) -> str | None:
     if reduction != "none" and data.dtype == object:
         raise ValueError(f"reduction {reduction!r} is not defined for text")
-    return choose("reduction", reduction, _UFUNCS)
+    return choose("reduction", reduction, UFUNCS)
 
 
 def _scatter(

@@ -16,6 +16,7 @@ from engine.graph.loading import checks, control_flow
 from engine.graph.loading.arguments import as_constant, bind_arguments
 from engine.graph.loading.call import Call
 from engine.graph.loading.inference import guess_shapes, infer_outputs
+from engine.graph.loading.modes import check_modes
 from engine.graph.loading.order import node_name, runnable_order
 from engine.graph.loading.schemas import Schema, define, read_opsets
 from engine.graph.loading.scope import Scope
@@ -79,6 +80,8 @@ class Importer:
             if not scope.label:  # Expansions may use any type that the functions can compute in.
                 checks.check_types_allowed(call, schema, self._types)
         try:
+            if schema:
+                check_modes(call)
             if call.definition.is_standard("Constant"):
                 checks.check_count(call, "attributes", len(call.attributes), 1, 1)
                 return [as_constant(value, self._tensors) for value in call.attributes.values()]

@@ -8,6 +8,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from onnx import AttributeProto, FunctionProto, NodeProto, OperatorSetIdProto, TypeProto, defs
+from onnx.checker import ValidationError
+from onnx.helper import get_attribute_value
+from onnx.shape_inference import InferenceError
 
 from engine.graph.ir import Value
 from engine.graph.loading.types import TENSOR_DTYPES
@@ -86,13 +89,16 @@ class Schema:
         versions = [*tailored, *schema.function_opset_versions]
         version = max((v for v in versions if v <= opset), default=min(versions))
         if version in tailored:
-            body = schema.get_context_dependent_function_with_opset_version(
-                version, node.SerializeToString(), [t.SerializeToString() for t in input_types]
-            )
+            try:
+                body = schema.get_context_dependent_function_with_opset_version(
+                    version, node.SerializeToString(), [t.SerializeToString() for t in input_types]
+                )
+            except (InferenceError, ValidationError, IndexError, RuntimeError) as error:
+                raise ValueError(f"{error} (given {_settings(node)})") from error
         else:
             body = schema.get_function_with_opset_version(version)
         if not body:
-            raise ValueError("the operator is not defined for these attributes and input types")
+            raise ValueError(f"it is not defined for these input types and {_settings(node)}")
         return FunctionProto.FromString(body)
 
 
@@ -171,3 +177,8 @@ def _parameter(formal: defs.OpSchema.FormalParameter) -> Parameter:
     return Parameter(
         formal.name, variable, frozenset(formal.types), formal.option != options.Optional
     )
+
+
+def _settings(node: NodeProto) -> str:
+    values = ((a.name, a.s.decode() if a.s else get_attribute_value(a)) for a in node.attribute)
+    return ", ".join(f"{name} = {value!r:.80}" for name, value in values) or "no attributes"
