@@ -14,7 +14,8 @@ def normalize_axis(axis: SupportsIndex | SupportsInt, rank: int) -> int:
 
 def normalize_axes(axes: Iterable[SupportsIndex | SupportsInt], rank: int) -> tuple[int, ...]:
     """In the order given. No axis may appear twice."""
-    normalized = tuple(normalize_axis(axis, rank) for axis in axes)
+    given = [int(axis) for axis in axes]
+    normalized = tuple(normalize_axis(axis, rank) for axis in given)
     if len(set(normalized)) < len(normalized):
-        raise ValueError(f"axes {list(normalized)} repeat an axis")
+        raise ValueError(f"axes {given} repeat an axis")
     return normalized

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from engine.ops.choices import choose
-from engine.ops.claims import CHECK, require_at_least
+from engine.ops.claims import CHECK, require_at_least, require_equal
 from engine.ops.openvino import OPENVINO
 from engine.ops.spelling import as_type_of, per_channel, spatial_axes, widened
 from engine.ops.table import lowering
@@ -33,6 +33,8 @@ def normalize(
     wide = widened(g, x)
     unit = g.Div(wide, g.Sqrt(guard(g.ReduceSumSquare(wide, axes), eps)))
     if channel_shared:
+        if scale.constant is not None:
+            require_equal(CHECK, scale.constant.size, 1, "with channel_shared, the size of scale")
         factor = g.Reshape(scale, np.empty(0, np.int64))
     else:
         factor = per_channel(g, g.Reshape(scale, [-1]), x, "scale")

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 
+from engine import ModelError
 from tests.engine.models import assert_same, run
 from tests.engine.ops.one_node import apply, f32, ramp
 from tests.engine.ops.oracle import seeds, single
@@ -30,6 +32,14 @@ def test_normalize_by_hand():
     assert_same(
         apply("Normalize", x, f32([1]), eps=100.0, eps_mode="max", **shared), x / f32([10, 12])
     )
+
+
+def test_a_shared_scale_is_one_value():
+    proto, feeds = single("Normalize", ramp(1, 2), f32([1, 2]), channel_shared=1, **DOMAIN)
+    proto.graph.initializer.append(numpy_helper.from_array(feeds.pop("x1"), "x1"))
+    del proto.graph.input[1]
+    with pytest.raises(ModelError, match="the size of scale is 2, but must be 1"):
+        run(proto, feeds)
 
 
 def test_a_file_need_not_import_the_domain():

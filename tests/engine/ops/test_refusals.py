@@ -22,6 +22,7 @@ REFUSALS = [
     ("Reshape", [ramp(2, 3), [-1, -1]], {}, "more than one -1"),
     ("Squeeze", [ramp(2, 3), [0]], {}, "axis 0 is 2, but must be 1"),
     ("Unsqueeze", [ramp(2, 3), [4]], {}, "axis 4 is outside [-3, 2]"),
+    ("Unsqueeze", [ramp(2, 3), [1, -3]], {}, "axes [1, -3] repeat an axis"),
     ("Transpose", [ramp(2, 3)], {"perm": [0, 0]}, "repeat an axis"),
     ("Expand", [ramp(2), [3]], {}, "shapes [2] and [3] do not broadcast"),
     ("Concat", [ramp(2, 3), ramp(2, 4)], {"axis": 0}, "input 1 has shape [2, 4]"),
