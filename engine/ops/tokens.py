@@ -18,16 +18,18 @@ from engine.ops.table import op, shape_of
 def real_tokens(xp: Namespace, mask: HostArray, *, first_is_real: int) -> tuple[HostArray, ...]:
     """Where the real tokens of a `[batch, length]` mask are, and where they go when packed.
 
-    Gives their flat positions; the packed place of every position, a real token's for padding;
-    and where each sequence starts, then their total. A mask with other values than 0 and 1, or
-    with a row that has no 1 where one is needed, gives no tokens at all, which a guard refuses.
+    Gives their flat positions; the packed place of every position, which for padding is that of a
+    real token in the same row; and where each sequence starts, then their total. A mask with other
+    values than 0 and 1, or with a row that has no 1 where one is needed, gives no tokens at all,
+    which a guard refuses.
     """
     real = mask == 1
     needed = real[:, :1] if first_is_real else real
     if not (np.array_equal(real, mask) and needed.any(axis=1).all()):
         real = np.zeros_like(real)
-    places = np.maximum(real.cumsum() - 1, 0).reshape(mask.shape)
-    return np.flatnonzero(real), places, np.concatenate([[0], real.sum(axis=1).cumsum()])
+    starts = np.concatenate([[0], real.sum(axis=1).cumsum()])
+    places = starts[:-1, None] + np.maximum(real.cumsum(axis=1) - 1, 0)
+    return np.flatnonzero(real), places, starts
 
 
 @op("RaggedAttention", domain=PRIVATE, host=["starts"])

@@ -22,7 +22,8 @@ from engine.ops import table
 from engine.ops.namespace import NUMPY, HostArray
 from engine.ops.private import PRIVATE
 
-_HIDES = -10_000.0  # the smallest bias that exporters mask with; its exponential is exactly zero
+# Nothing checks the scores of keys that are skipped, and a large one would beat a bias of -10,000.
+_HIDES = np.float32(-1e30)
 _DEEPEST = 16  # nodes between a mask and its use
 
 
@@ -44,7 +45,7 @@ def skip_padding(g: Rewriter, graph: Graph) -> Graph:
     mask = masks.pop()
     pooled = {node: rows for node in graph.nodes if (rows := _pooled(node, mask))}
     first = {node: rows for node in graph.nodes if (rows := _first_token(node, mask))}
-    if not (pooled or first):
+    if not (pooled or first) or any(_looks_up(node, mask) for node in graph.nodes):
         return graph
 
     guards = len(g.assume.guards)
@@ -86,7 +87,7 @@ class _Packing:
         return g.Transpose(g.Gather(flat, self._positions, axis=1), perm=_inverse(order))
 
     def pool(self, node: Node, rows: Rows) -> Recipe:
-        """Padding is multiplied by zero, so any real token may stand in for it."""
+        """Padding is multiplied by zero, so a real token of its sequence may stand in for it."""
 
         def build(packed: Value, weights: Value) -> list[Value]:
             order = _rows_first(rows.axes or (), packed.operand.ndim)
@@ -139,8 +140,17 @@ def _pooled(node: Node, mask: Value) -> Rows | None:
     for x, weights in ((a, b), (b, a)):
         masked = _masked(weights)
         if masked and masked.mask is mask and masked.outcomes[0] == 0 and not _masked(x):
-            return Rows(x, masked.axes) if x.shape == node.output.shape else None
+            shape = node.output.operand.shape
+            lengths = zip(mask.operand.shape, masked.axes, strict=True)
+            is_stretched = any(length == 1 and shape[axis] != 1 for length, axis in lengths)
+            return None if is_stretched or x.shape != shape else Rows(x, masked.axes)
     return None
+
+
+def _looks_up(node: Node, mask: Value) -> bool:
+    """Some models mask by comparing token ids, which the guard would refuse at every run."""
+    indices = _masked([*node.reads()][1]) if node.name == "Gather" else None
+    return indices is not None and indices.mask is mask
 
 
 def _first_token(node: Node, mask: Value) -> Rows | None:
@@ -208,7 +218,8 @@ def _masked(value: Value, depth: int = _DEEPEST) -> Masked | None:
     """Evaluate the nodes between a mask and `value` on a 0 and a 1."""
     node = value.producer
     if node is None:
-        is_mask = value.contents is None and value.dtype is not None and len(value.shape or ()) == 2
+        is_number = value.dtype is not None and value.dtype.kind in "biuf"
+        is_mask = is_number and value.contents is None and len(value.shape or ()) == 2
         return Masked(value, (-2, -1), np.array([0, 1]).astype(value.dtype)) if is_mask else None
     if not (depth and node.has_proven_shapes):
         return None
@@ -232,8 +243,7 @@ def _masked(value: Value, depth: int = _DEEPEST) -> Masked | None:
         return None
     outcomes = {x: masked.outcomes for x, masked in tensors.items() if masked}
     inputs: list[Any] = [
-        x and (outcomes[x] if x in outcomes else x.operand.contents.reshape(()))
-        for x in node.inputs
+        x and (outcomes[x] if x in outcomes else np.array(x.scalar, x.dtype)) for x in node.inputs
     ]
     try:
         with np.errstate(all="ignore"):

@@ -1,0 +1,209 @@
+"""Padded tokens are skipped only where no output can tell."""
+
+import numpy as np
+import pytest
+
+from engine import InputError, Session
+from tests.engine.cpu.harness import LANES, BrokenGuardError, Compiled
+from tests.engine.models import assert_same, model, run_onnxruntime
+
+WIDTH, WORDS = 8, 20
+
+_RANDOM = np.random.default_rng(0)
+_SHAPES = dict.fromkeys(["wq", "wk", "wv", "wo"], (WIDTH, WIDTH)) | {
+    "table": (WORDS, WIDTH),
+    "gain": (WIDTH,),
+    "filters": (WIDTH, WIDTH, 3),
+}
+WEIGHTS = {name: _RANDOM.normal(size=shape).astype(np.float32) for name, shape in _SHAPES.items()}
+WEIGHTS |= {"zero": np.float32(0), "one": np.float32(1), "half": np.float32(0.5), "nought": 0}
+WEIGHTS |= {"heads": [0, 0, 2, 4], "merged": [0, 0, WIDTH], "keys": [1, 2], "queries": [1, 3]}
+WEIGHTS |= {"start": [0], "tokens": [1], "last": [2]}
+
+KEEP = "wide = Unsqueeze(mask, keys)  keep = Cast <to = 1> (wide)"
+BIAS = "drop = Sub(one, keep)  bias = Mul(drop, low)"
+ADD = "h# = Add(s#, bias)"
+SPELLINGS = {
+    "bias": (f"{KEEP}  {BIAS}", ADD),
+    "bias first": (f"{KEEP}  {BIAS}", "h# = Add(bias, s#)"),
+    "logarithm": (f"{KEEP}  bias = Log(keep)", ADD),
+    "where kept": (f"{KEEP}  seen = Cast <to = 9> (keep)", "h# = Where(seen, s#, low)"),
+    "where hidden": (f"{KEEP}  hidden = Equal(keep, zero)", "h# = Where(hidden, low, s#)"),
+}
+MEAN = """column = Unsqueeze(mask, last)  share = Cast <to = 1> (column)  kept = Mul(x2, share)
+    total = ReduceSum(kept, tokens)  count = ReduceSum(share, tokens)  mean = Div(total, count)"""
+FIRST = "first = Gather <axis = 1> (x2, nought)"
+
+RIGHT = [[1, 1, 1, 1, 1], [1, 1, 0, 0, 0], [1, 0, 0, 0, 0]]
+HOLES = [[1, 0, 1, 0, 1], [1, 1, 0, 1, 0], [1, 0, 0, 0, 1]]
+LEFT = [[0, 0, 1, 1, 1], [0, 0, 0, 0, 1], [0, 1, 1, 0, 0]]
+
+
+def layer(number, source, hide):
+    nodes = f"""
+        q# = MatMul({source}, wq)  qs# = Reshape(q#, heads)  qt# = Transpose <perm=[0,2,1,3]> (qs#)
+        k# = MatMul({source}, wk)  ks# = Reshape(k#, heads)  kt# = Transpose <perm=[0,2,3,1]> (ks#)
+        v# = MatMul({source}, wv)  vs# = Reshape(v#, heads)  vt# = Transpose <perm=[0,2,1,3]> (vs#)
+        p# = MatMul(qt#, kt#)  s# = Mul(p#, scale)  {hide}  w# = Softmax(h#)  a# = MatMul(w#, vt#)
+        at# = Transpose <perm=[0,2,1,3]> (a#)  am# = Reshape(at#, merged)  o# = MatMul(am#, wo)
+        r# = Add(o#, {source})  x# = LayerNormalization(r#, gain)"""
+    return nodes.replace("#", str(number))
+
+
+def encoder(
+    outputs="mean",
+    spelling=SPELLINGS["bias"],
+    *,
+    inputs="int64[B, L] ids, int64[B, L] mask",
+    middle="between = Identity(x1)",
+    second_hide=None,
+    low=-3.4e38,
+    scale=0.125,
+    **weights,
+):
+    prepare, hide = spelling
+    layers = f"{layer(1, 'x0', hide)}  {middle}  {layer(2, 'between', second_hide or hide)}"
+    nodes = f"x0 = Gather(table, ids)  {prepare}  {layers}  {MEAN}  {FIRST}"
+    numbers = {"low": np.float32(low), "scale": np.float32(scale)}
+    return model(f"({inputs}) => ({outputs}) {{ {nodes} }}", weights=WEIGHTS | numbers | weights)
+
+
+def feeds(mask, dtype=np.int64):
+    mask = np.array(mask, dtype)
+    return {"ids": np.random.default_rng(1).integers(1, WORDS, mask.shape), "mask": mask}
+
+
+def packed_layers(proto, *each_feeds, lanes=None):
+    """How many attentions skip padding, once the answers have been checked."""
+    compiled = Compiled(proto, lanes)
+    for each in each_feeds:
+        assert_same(compiled.run(each), run_onnxruntime(proto, each), rtol=1e-3, atol=1e-4)
+    return compiled.steps.count("RaggedAttention")
+
+
+@pytest.mark.parametrize("outputs", ["mean", "first", "mean, first", "kept"])
+@pytest.mark.parametrize("sizes", ["B, L", "3, 5"])
+def test_padding_is_skipped(outputs, sizes):
+    proto = encoder(outputs, inputs=f"int64[{sizes}] ids, int64[{sizes}] mask")
+    masks = [RIGHT, HOLES] if "first" in outputs else [RIGHT, HOLES, LEFT]
+    assert packed_layers(proto, *map(feeds, masks)) == 2
+
+
+@pytest.mark.parametrize("lanes", LANES)
+def test_sequences_of_any_length(lanes):
+    masks = [np.arange(70) < np.array([[70], [1], [33], [16], [7]]), [[1]], [[1], [1]]]
+    assert packed_layers(encoder("mean, first"), *map(feeds, masks), lanes=lanes) == 2
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_spellings_of_the_mask(name):
+    assert packed_layers(encoder("mean", SPELLINGS[name]), feeds(HOLES)) == 2
+
+
+def test_a_batch_of_one():
+    proto = encoder("mean, first", inputs="int64[1, L] ids, int64[1, L] mask")
+    assert packed_layers(proto, feeds(HOLES[:1])) == 2
+
+
+@pytest.mark.parametrize("batch", ["B", "3"])
+def test_one_mask_for_the_whole_batch(batch):
+    proto = encoder(inputs=f"int64[{batch}, L] ids, int64[1, L] mask")
+    assert packed_layers(proto, feeds(HOLES) | {"mask": np.array(HOLES[:1])}) == 0
+
+
+@pytest.mark.parametrize(
+    ("outputs", "mask"),
+    [
+        ("first", LEFT),
+        ("mean", [[1, 1, 0], [0, 0, 0]]),
+        ("mean", [[1, 2, 0], [1, 1, 1]]),
+        ("mean", [[1, 0.5, 0], [1, 1, 1]]),
+        ("mean", np.zeros((0, 3))),
+    ],
+)
+def test_other_masks_take_the_general_path(outputs, mask):
+    proto = encoder(outputs, inputs="int64[B, L] ids, float[B, L] mask")
+    compiled, given = Compiled(proto), feeds(mask, np.float32)
+    with pytest.raises(BrokenGuardError):
+        compiled.run(given)
+    assert_same(Session(proto.SerializeToString()).run(None, given), compiled.reference(given))
+
+
+def test_a_bad_token_under_padding_is_refused():
+    given = feeds(RIGHT)
+    given["ids"][2, 4] = 777
+    with pytest.raises(InputError, match="777"):
+        Session(encoder().SerializeToString()).run(None, given)
+
+
+def test_nan_stays_in_its_own_sequence():
+    table = np.vstack([np.full((1, WIDTH), np.nan, np.float32), WEIGHTS["table"][1:]])
+    given = feeds(LEFT)
+    given["ids"][0, -1] = 0
+    assert packed_layers(encoder(table=table), given) == 2
+
+
+CAUSAL = """size = Shape <start = 2> (s#)  full = Expand(low, size)
+    ahead = Trilu(full, step)  c# = Add(s#, ahead)  h# = Add(c#, bias)"""
+CONVOLUTION = """channels = Transpose <perm = [0,2,1]> (x1)
+    mixed = Conv <pads = [1,1]> (channels, filters)  between = Transpose <perm = [0,2,1]> (mixed)"""
+ON_QUERIES = f"wide = Unsqueeze(mask, queries)  keep = Cast <to = 1> (wide)  {BIAS}"
+NEAR_MISSES = {
+    "every position": ({"outputs": "mean, x2"}, 0),
+    "an earlier layer's positions": ({"outputs": "mean, x1"}, 1),
+    "attention weights": ({"outputs": "mean, w2"}, 1),
+    "an unmasked layer": ({"second_hide": "h# = Identity(s#)"}, 0),
+    "a causal layer": ({"second_hide": CAUSAL, "step": 1}, 0),
+    "a weak bias": ({"low": -10}, 0),
+    "a weak filler": ({"spelling": SPELLINGS["where kept"], "low": -10}, 0),
+    "scores that beat the bias": ({"low": -10_000, "scale": 1000}, 0),
+    "scores below the filler": (
+        {"spelling": SPELLINGS["where kept"], "low": -1e4, "scale": 1e3},
+        0,
+    ),
+    "a convolution": ({"middle": CONVOLUTION}, 1),
+    "a mean over tokens": ({"middle": "all = ReduceMean(x1, tokens)  between = Sub(x1, all)"}, 1),
+    "a softmax over tokens": ({"middle": "between = Softmax <axis = 1> (x1)"}, 1),
+    "a norm over tokens": ({"middle": "between = LayerNormalization <axis = 1> (x1, gain)"}, 1),
+    "masked queries": ({"spelling": (ON_QUERIES, ADD)}, 0),
+    "an inverted mask": ({"spelling": (f"{KEEP}  bias = Mul(keep, low)", ADD)}, 0),
+}
+
+
+@pytest.mark.parametrize("name", NEAR_MISSES)
+def test_padding_that_reaches_an_output_is_computed(name):
+    options, expected = NEAR_MISSES[name]
+    assert packed_layers(encoder(**options), feeds(HOLES), feeds(RIGHT)) == expected
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "column1 = Unsqueeze(mask, last)  on = Cast <to = 1> (column1)  between = Mul(x1, on)",
+        "ones = CumSum(mask, along)  places = Gather(table, ones)  between = Add(x1, places)",
+        "lead = Slice(x1, start, tokens, tokens)  between = Add(x1, lead)",
+        "other = Slice(x1, start, tokens, start)  between = Add(x1, other)",
+        "swapped = Transpose <perm = [1,0,2]> (x1)  turned = MatMul(swapped, wo)"
+        "  between = Transpose <perm = [1,0,2]> (turned)",
+    ],
+)
+@pytest.mark.parametrize("sizes", ["B, L", "3, 3"])
+def test_what_lies_between_layers(middle, sizes):
+    inputs = f"int64[{sizes}] ids, int64[{sizes}] mask"
+    proto = encoder("mean, first", inputs=inputs, middle=middle, along=1)
+    assert packed_layers(proto, feeds([row[:3] for row in HOLES])) > 0
+
+
+@pytest.mark.parametrize(("sizes", "expected"), [("B, L", 0), ("3, 3", 1)])
+def test_tokens_that_trade_places_with_sequences(sizes, expected):
+    middle = "swapped = Transpose <perm = [1,0,2]> (x1)  between = Add(x1, swapped)"
+    proto = encoder(inputs=f"int64[{sizes}] ids, int64[{sizes}] mask", middle=middle)
+    assert packed_layers(proto, feeds([row[:3] for row in HOLES])) == expected
+
+
+def test_token_ids_are_not_taken_for_a_mask():
+    prepare = "wide = Unsqueeze(ids, keys)  hidden = Equal(wide, nought)"
+    given = feeds(RIGHT)
+    given["ids"] *= given["mask"]
+    proto = encoder("first", (prepare, SPELLINGS["where hidden"][1]))
+    assert packed_layers(proto, given) == 0
