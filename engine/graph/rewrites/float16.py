@@ -1,4 +1,4 @@
-"""float16 arithmetic reaches the float32 kernels, and is rounded only where its value is used as it is.
+"""float16 arithmetic reaches the float32 kernels, and is rounded only where used as it is.
 
 That is at the model's own casts, comparisons and outputs. In between nothing overflows or loses
 bits, as in onnxruntime on a CPU, and patterns such as LayerNorm are seen without casts in the way.
@@ -32,9 +32,7 @@ def compute_in_float32(g: Rewriter, node: Node) -> list[Value] | None:
     results = g.add(
         node.operator, [x and wide.get(x, x) for x in node.inputs], node.attributes, like
     )
-    for index, output in enumerate(node.outputs):
-        if output.dtype == np.float16:
-            rounded = g.Cast(results[index], to=TensorProto.FLOAT16)
-            g.unrounded[rounded] = results[index]
-            results = [*results[:index], rounded, *results[index + 1 :]]
-    return results
+    return [
+        g.rounded(result) if output.dtype == np.float16 else result
+        for result, output in zip(results, node.outputs, strict=True)
+    ]

@@ -22,7 +22,11 @@ def _unscaled(value: Value) -> tuple[Value, float]:
     if node := made_by(value, "Mul"):
         x, scale = node.reads()
         # A factor far from 1 may be what keeps the product in range.
-        if scale.scalar is not None and 1e-3 <= abs(scale.scalar) <= 1e3 and x.shape == value.shape:
+        if (
+            scale.scalar is not None
+            and 1 / 32 <= abs(scale.scalar) <= 32
+            and x.shape == value.shape
+        ):
             return x, scale.scalar
     return value, 1.0
 

@@ -56,7 +56,7 @@ def _resize_axis(g: Rewriter, x: Value, axis: int, length: Dim, options: dict[st
 def _as_newest_resize(g: Rewriter, node: Node) -> Value | None:
     x, scales = node.reads()
     mode = node.attributes["mode"]
-    if mode == "nearest" and np.any(np.less(scales.operand.contents, 1)):
+    if mode == "nearest" and np.any(np.array(scales.operand.dims()) < 1):
         return None
     return g.Resize(
         x,

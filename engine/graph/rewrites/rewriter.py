@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from engine.dims import Dim, Shape, is_unwieldy, new_symbol, product
 from engine.errors import ModelError
@@ -112,6 +113,17 @@ class Rewriter:
 
     def reshape(self, x: Value, shape: Shape) -> Value:
         return self.Reshape(x, self.sizes(shape), allowzero=1)
+
+    def rounded(self, wide: Value) -> Value:
+        """In float16. It is not merged with a cast of the model's own, whose rounding counts."""
+        cast = table.find("Cast")
+        assert cast is not None
+        attributes = cast.attribute_defaults | {"to": TensorProto.FLOAT16}
+        (narrow,) = self._resolve(
+            Node(cast, [wide], attributes, [Value(np.dtype(np.float16))], self.label)
+        )
+        self.unrounded[narrow] = wide
+        return narrow
 
     def _write(self, name: str, /, *arguments: Any, **given: Any) -> Value:
         """Python numbers take the type of the last tensor among the arguments."""
@@ -229,10 +241,10 @@ def _fold(node: Node) -> list[Value] | None:
 
 def _identity(node: Node) -> Hashable:
     """Equal for two nodes only if they compute the same."""
-    attributes = node.attributes.values()
-    if not node.operator.deterministic or not all(map(_is_plain, attributes)):
+    if not node.operator.deterministic or not all(map(_is_plain, node.attributes.values())):
         return node
-    return node.operator, len(node.outputs), repr([*attributes]), *map(_value_identity, node.inputs)
+    attributes = repr(sorted(node.attributes.items()))
+    return node.operator, len(node.outputs), attributes, *map(_value_identity, node.inputs)
 
 
 def _is_plain(attribute: Any) -> bool:
