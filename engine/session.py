@@ -18,7 +18,7 @@ from engine.errors import DeviceError, InputError
 from engine.runtime.arena import ARENAS
 from engine.runtime.plan import Plan
 from engine.runtime.sizes import GuardError
-from engine.runtime.steps import StepProfile
+from engine.runtime.steps import Profile, StepProfile
 from engine.signature import zip_map
 
 
@@ -77,13 +77,15 @@ class Session:
 
     def profile(self, feeds: Mapping[str, Any]) -> list[StepProfile]:
         """Run once, and time each step. The last entry is all the time between steps."""
-        steps: list[StepProfile] = []
+        profile: Profile = []
         started = time.perf_counter()
-        self._run(self._signature.bind(feeds), steps)
-        rest = time.perf_counter() - started - sum(step.seconds for step in steps)
+        self._run(self._signature.bind(feeds), profile)
+        elapsed = time.perf_counter() - started
+        steps = [step for part in profile for step in part]
+        rest = elapsed - sum(step.seconds for step in steps)
         return [*steps, StepProfile("between steps", None, rest)]
 
-    def _run(self, inputs: list[Any], profile: list[StepProfile] | None) -> tuple[list[Any], Plan]:
+    def _run(self, inputs: list[Any], profile: Profile | None) -> tuple[list[Any], Plan]:
         try:
             try:
                 return self._plan.run(inputs, profile), self._plan

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate, starmap
@@ -19,7 +19,7 @@ from engine.ops.namespace import HostArray
 from engine.runtime import arena
 from engine.runtime.arena import ARENAS
 from engine.runtime.sizes import Memo, Sizes, evaluator
-from engine.runtime.steps import StepProfile
+from engine.runtime.steps import Profile, StepProfile
 from engine.runtime.view import Address, Buffer, View
 
 THREADS = new_symbol()
@@ -70,9 +70,7 @@ class Program:
             (x.label, type(x.kernel).__name__, x.kernel.flops, x.explain) for x in launches
         ]
 
-    def __call__(
-        self, inputs: list[Any], sizes: Sizes, profile: list[StepProfile] | None
-    ) -> list[Any]:
+    def __call__(self, inputs: list[Any], sizes: Sizes, profile: Profile | None) -> list[Any]:
         _table, address, workspace_bytes, shapes = self._layouts[sizes]
         outputs = [*starmap(np.empty, shapes)]
         workspace = ARENAS.borrow(workspace_bytes)
@@ -83,19 +81,17 @@ class Program:
             else:
                 times = np.zeros(len(self._steps), np.int64)
                 failed = self._executor.execute(address, arrays, times.ctypes.data)
-                profile += self._profile(times, sizes)
+                profile.append(self._profile(times, sizes))
             if failed:
                 raise self._failure(failed - 1, int(workspace[:16].view(np.int64)[1]), sizes)
         finally:
             ARENAS.give_back(workspace)
         return outputs
 
-    def _profile(self, nanoseconds: HostArray, sizes: Sizes) -> list[StepProfile]:
+    def _profile(self, nanoseconds: HostArray, sizes: Sizes) -> Iterator[StepProfile]:
         size = self._evaluating(sizes)
-        return [
-            StepProfile(label, kernel, int(time) / 1e9, size(flops))
-            for (label, kernel, flops, _), time in zip(self._steps, nanoseconds, strict=True)
-        ]
+        for (label, kernel, flops, _), time in zip(self._steps, nanoseconds, strict=True):
+            yield StepProfile(label, kernel, int(time) / 1e9, size(flops))
 
     def _failure(self, step: int, culprit: int, sizes: Sizes) -> InputError:
         label, _, _, explain = self._steps[step]

@@ -24,7 +24,7 @@ from engine.ops.namespace import Namespace
 from engine.runtime.fusion import Group
 from engine.runtime.schedule import Stage
 from engine.runtime.sizes import Symbols, evaluator
-from engine.runtime.steps import OperatorStep, SizesStep, Step, StepProfile
+from engine.runtime.steps import OperatorStep, Profile, SizesStep, Step
 
 
 class Compiled(NamedTuple):
@@ -44,9 +44,7 @@ class Backend(Protocol):
 
 
 class Run(Protocol):
-    def __call__(
-        self, inputs: Sequence[Any], profile: list[StepProfile] | None = None
-    ) -> list[Any]: ...
+    def __call__(self, inputs: Sequence[Any], profile: Profile | None = None) -> list[Any]: ...
 
 
 class Plan:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -24,10 +24,12 @@ class StepProfile(NamedTuple):
     flops: int = 0
 
 
+Profile: TypeAlias = list[Iterable[StepProfile]]
+"""Each step's timings. They may be worked out lazily, so that profiling adds little to a run."""
+
+
 class Step(Protocol):
-    def __call__(
-        self, inputs: list[Any], sizes: Sizes, profile: list[StepProfile] | None
-    ) -> list[Any]:
+    def __call__(self, inputs: list[Any], sizes: Sizes, profile: Profile | None) -> list[Any]:
         """The outputs. Timings go to `profile`, if there is one."""
 
 
@@ -43,9 +45,7 @@ class OperatorStep:
     bodies: Mapping[str, tuple[Callable[[Sequence[Any]], list[Any]], int]]
     """Each subgraph's plan, and how many values it captures. These follow the node's own inputs."""
 
-    def __call__(
-        self, inputs: list[Any], sizes: Sizes, profile: list[StepProfile] | None
-    ) -> list[Any]:
+    def __call__(self, inputs: list[Any], sizes: Sizes, profile: Profile | None) -> list[Any]:
         started = 0.0 if profile is None else time.perf_counter()
         attributes = self.attributes
         if self.bodies:
@@ -57,7 +57,7 @@ class OperatorStep:
         except (ValueError, IndexError) as error:
             raise InputError(f"{self.label}: {error}") from error
         if profile is not None:
-            profile.append(StepProfile(self.label, None, time.perf_counter() - started))
+            profile.append([StepProfile(self.label, None, time.perf_counter() - started)])
         return results
 
     def _with_bodies(self, inputs: list[Any]) -> tuple[list[Any], dict[str, Any]]:
@@ -82,7 +82,5 @@ class SizesStep:
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
 
-    def __call__(
-        self, inputs: list[Any], sizes: Sizes, profile: list[StepProfile] | None
-    ) -> list[Any]:
+    def __call__(self, inputs: list[Any], sizes: Sizes, profile: Profile | None) -> list[Any]:
         return [np.array(self.evaluate(*sizes), self.dtype).reshape(self.shape)]
