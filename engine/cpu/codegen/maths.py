@@ -61,9 +61,10 @@ def exp(x: Expr) -> Expr:
 
 def exp_nonpositive(x: Expr) -> Expr:
     """A cheaper `exp` for softmax. Results below 1e-30 are zero: subnormal products are slow."""
-    exponent, growth = _split_exp(at_least(x, -70.0))
-    scale = _power_of_two(exponent)
-    return (x < -69.0).where(0.0, growth.multiply_add(scale, scale))
+    t = x * (1 / math.log(2))
+    shifted = t + _ROUNDER
+    fraction = _polynomial(t - (shifted - _ROUNDER), (1.0, *_EXP2M1))
+    return (t < -100.0).where(0.0, fraction * _power_of_two(_rounded(shifted)))
 
 
 def expm1(x: Expr) -> Expr:

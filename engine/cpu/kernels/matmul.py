@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from engine.cpu.codegen.function import CACHE_LINE
-from engine.cpu.codegen.values import INT64, Index, Pointer, smaller
+from engine.cpu.codegen.values import INT64, Expr, Index, Pointer, smaller
 from engine.cpu.kernel import Blocks, Kernel, Task
 from engine.cpu.kernels import tiles
 from engine.cpu.kernels.epilogue import Epilogue, Store
 from engine.cpu.kernels.multipliers import operand_types
-from engine.dims import Dim, ceil_divide
+from engine.dims import Dim, ceil_divide, maximum, typical
 from engine.ops.namespace import HostArray
 from engine.runtime.view import Address, Loops, View
 
 _MOST_ROWS = 240  # in one task
 _MULTIPLY_ADDS_PER_TASK = 2**18
+_CACHED_WEIGHTS = 2**16  # bytes
 
 
 def pack_into(panels: HostArray, matrices: HostArray, width: int) -> None:
@@ -104,6 +106,8 @@ class MatMul(Kernel):
     matrices: Blocks
     rows: Blocks
     columns: Blocks
+    rows_first: bool
+    """The weights stay cached, so each tile of rows meets them all and writes whole rows."""
 
     @classmethod
     def of(cls, epilogue: Epilogue, a: View, panels: View) -> MatMul:
@@ -120,12 +124,23 @@ class MatMul(Kernel):
             taps, depth = patch, 1
         columns, width = epilogue.out.shape[-1], panels.shape[-1]
         assert isinstance(width, int)
-        rows = Blocks.even(row_loops.count, _MOST_ROWS, tiles.ROWS)
-        panel_cost = rows.size * patch.count * width
-        panel_count = Blocks.worth_a_task(1, panel_cost, _MULTIPLY_ADDS_PER_TASK).size
-        blocks = Blocks(batch.count, 1), rows, Blocks(columns, panel_count * width)
+        rows_first = typical(patch.count * columns) * panels.dtype.itemsize <= _CACHED_WEIGHTS
+        if rows_first:
+            blocks = _whole_rows(row_loops.count, patch.count, columns)
+        else:
+            blocks = _runs_of_panels(row_loops.count, patch.count, columns, width)
         return cls(
-            epilogue.store(), a.start, panels.start, batch, row_loops, taps, depth, width, *blocks
+            epilogue.store(),
+            a.start,
+            panels.start,
+            batch,
+            row_loops,
+            taps,
+            depth,
+            width,
+            Blocks(batch.count, 1),
+            *blocks,
+            rows_first,
         )
 
     @property
@@ -155,24 +170,40 @@ class MatMul(Kernel):
 
         a, panel_depth = k.pointer(self.a) + a_offset, tap_count * depth
         prefetched = tap_count * tiles.prefetched_by_tile(depth, pace)
+        is_one_row = k.index(rows[1] - rows[0]).equals(1)
 
         def places(row: Index) -> list[Pointer]:
             return [origin + table[row] for origin, table in zip(origins, row_tables, strict=True)]
 
-        for column in k.range(*columns, width):
+        for first, column in self._tiles(k, row_count, columns):
             panel = k.pointer(self.panels) + panels_offset + column * panel_depth
-            for first in k.range(0, row_count, tiles.ROWS):
-                height = smaller(row_count - first, tiles.ROWS)
+            product = tiles.Product(a, a_rows + first, depth, panel, tile, width, (taps, tap_count))
+            height, results = smaller(row_count - first, tiles.ROWS), k.variable(0)
+            with k.when(~is_one_row):
                 for row in k.range(height):
                     self._prefetch(places(first + row), column)
                 # Each tile fetches its share of the next panel.
                 ahead = panel + width * panel_depth + first // tiles.ROWS * prefetched
-                tiles.Product(a, a_rows + first, depth, panel, tile, width, (taps, tap_count)).emit(
-                    k, height, ahead, pace
-                )
-                for row in k.range(height):
-                    results, total = tile + row * width, self.columns.total
-                    self.store.write_panel(k, places(first + row), column, results, width, total)
+                product.emit(k, height, *((panel, 0) if self.rows_first else (ahead, pace)))
+            with k.when(is_one_row):
+                results.value = (column - columns[0]) % (tiles.PANELS_FOR_ONE_ROW * width)
+                with k.when(results.value.equals(0)):
+                    product.emit_one_row(k, (columns[1] - column + width - 1) // width)
+            for row in k.range(height):
+                line, total = tile + results.value + row * width, self.columns.total
+                self.store.write_panel(k, places(first + row), column, line, width, total)
+
+    def _tiles(
+        self, k: Task, rows: Index, columns: tuple[Index, Index]
+    ) -> Iterator[tuple[Expr, Expr]]:
+        """The first row and column of each."""
+        firsts, panels = (
+            partial(k.range, 0, rows, tiles.ROWS),
+            partial(k.range, *columns, self.width),
+        )
+        if self.rows_first:
+            return ((first, column) for first in firsts() for column in panels())
+        return ((first, column) for column in panels() for first in firsts())
 
     def _prefetch(self, places: list[Pointer], column: Index) -> None:
         """What the epilogue will touch arrives while the tile is computed."""
@@ -181,6 +212,19 @@ class MatMul(Kernel):
             if stride == 1 and moving:
                 for line in range(0, self.width, CACHE_LINE // place.dtype.itemsize):
                     (place + column + line).prefetch()
+
+
+def _whole_rows(rows: Dim, depth: Dim, columns: Dim) -> tuple[Blocks, Blocks]:
+    enough = _MULTIPLY_ADDS_PER_TASK // (typical(depth * columns) + 1)
+    most = min(max(enough, 4 * tiles.ROWS), _MOST_ROWS)
+    return Blocks.even(rows, most, tiles.ROWS), Blocks(columns, maximum(columns, 1))
+
+
+def _runs_of_panels(rows: Dim, depth: Dim, columns: Dim, width: int) -> tuple[Blocks, Blocks]:
+    row_blocks = Blocks.even(rows, _MOST_ROWS, tiles.ROWS)
+    together = maximum(tiles.PANELS_FOR_ONE_ROW * (2 - rows), 1) * width
+    enough = Blocks.worth_a_task(1, row_blocks.size * depth * together, _MULTIPLY_ADDS_PER_TASK)
+    return row_blocks, Blocks(columns, enough.size * together)
 
 
 def _tabulate(k: Task, iterations: Iterable[Sequence[Index]], tables: list[Pointer]) -> Index:

@@ -20,8 +20,6 @@ from engine.runtime.view import Address, View
 
 MOST_ROWS = 8 * tiles.ROWS
 
-_ONE_ROW_SUMS = 8  # vectors: two pipes, each with four multiply-adds in flight
-
 
 @dataclass(frozen=True)
 class Stage:
@@ -168,36 +166,27 @@ class _Block:
         operand = self._operand if stage else self._states[0]
         first, count = (n * kernel.padded // width for n in (gates.start, len(gates)))
 
-        def panels(together: int) -> Iterator[Expr]:
+        def panels(together: int) -> Iterator[tuple[Expr, tiles.Product]]:
+            last = (count - 1) // together * together
             for done in k.range(0, count, together):
-                yield first + descending.where(count - together - done, done)
+                panel = first + descending.where(last - done, done)
+                weights, out = (
+                    kernel.panels.at(k, self._way, panel),
+                    self._products + panel * self._rows * width,
+                )
+                yield (
+                    panel,
+                    tiles.Product(operand, self._offsets, kernel.units, weights, out, width),
+                )
 
         with k.when(self._rows.equals(1)):
-            most = max(_ONE_ROW_SUMS * k.target.lanes // width, 1)
-            together = max(n for n in range(1, most + 1) if count % n == 0)
-            for panel in panels(together):
-                self._multiply_one_row(operand, panel, together)
+            for panel, product in panels(tiles.PANELS_FOR_ONE_ROW):
+                product.emit_one_row(k, first + count - panel)
         with k.when(self._rows > 1):
             pace = tiles.prefetch_pace(width, self._rows)
-            for panel in panels(1):
-                weights, ahead = (
-                    kernel.panels.at(k, self._way, panel + offset)
-                    for offset in (0, descending.where(-1, 1))
-                )
-                out = self._products + panel * self._rows * width
-                product = tiles.Product(operand, self._offsets, kernel.units, weights, out, width)
+            for panel, product in panels(1):
+                ahead = kernel.panels.at(k, self._way, panel + descending.where(-1, 1))
                 product.emit(k, self._rows, ahead, pace)
-
-    def _multiply_one_row(self, operand: Pointer, first: Expr, count: int) -> None:
-        """One panel alone has too few independent sums to keep the processor busy."""
-        kernel, k, width = self._kernel, self._k, self._kernel.width
-        sums = [k.variable(k.constant(0, lanes=width)) for _ in range(count)]
-        for unit in k.range(kernel.units):
-            for panel, total in enumerate(sums):
-                weights = kernel.panels.at(k, self._way, first + panel, unit).load(width)
-                total.value = weights.multiply_add(operand[unit], total.value)
-        for panel, total in enumerate(sums):
-            (self._products + (first + panel) * width).store(total.value)
 
     def apply(self, stage: Stage, step: Expr, *, is_last: bool) -> None:
         kernel, k = self._kernel, self._k

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import cache
 
 from engine.cpu.codegen.function import Function
 from engine.cpu.codegen.jit import MachineCode
 from engine.cpu.codegen.target import Target
-from engine.cpu.codegen.values import FLOAT32, INT64, DType, Expr, Index, Pointer, larger
+from engine.cpu.codegen.values import FLOAT32, INT64, DType, Expr, Index, Pointer, larger, smaller
 from engine.cpu.kernels.multipliers import multiply_add, operand_types, terms_per_lane
 from engine.dims import Dim
 
 ROWS = 6
 """Each row takes a general register for its address, which leaves no room for more."""
+
+PANELS_FOR_ONE_ROW = 4
+"""Read side by side, they hide the latency of both a multiply-add and main memory."""
 
 _UNROLL = 4
 _PREFETCHES = 2  # in each unrolled iteration
@@ -49,13 +53,20 @@ class Product:
         self, f: Function, count: Index, ahead: Pointer | None = None, pace: Index = 0
     ) -> None:
         """Compute `count` rows, prefetching from `ahead` at a `prefetch_pace`."""
+        code = _compile(write_tiles, f.target, self.width, self.step, self.panel.dtype)
+        f.call(code, count, *self._arguments(f), self.panel if ahead is None else ahead, pace)
+
+    def emit_one_row(self, f: Function, panels: Index) -> None:
+        """Multiply the first row by up to `PANELS_FOR_ONE_ROW` adjacent panels, one to a line."""
+        code = _compile(write_one_row, f.target, self.width, self.step, self.panel.dtype)
+        f.call(code, panels, *self._arguments(f))
+
+    def _arguments(self, f: Function) -> list[Index | Pointer]:
         taps = self.taps
         if taps is None:
             taps = f.stack(INT64, 1), 1
             taps[0][0] = 0
-        code = _compile(f.target, self.width, self.step, self.panel.dtype)
-        ahead = self.panel if ahead is None else ahead
-        f.call(code, count, self.a, self.rows, *taps, self.depth, self.panel, self.out, ahead, pace)
+        return [self.a, self.rows, *taps, self.depth, self.panel, self.out]
 
 
 def prefetch_pace(width: int, rows: Index) -> Index:
@@ -69,8 +80,27 @@ def prefetched_by_tile(depth: Index, pace: Index) -> Index:
 
 
 @cache
-def _compile(target: Target, width: int, step: int, dtype: DType) -> MachineCode:
-    return MachineCode(write_tiles(target, width, step, dtype))
+def _compile(write: Callable[..., Function], *settings: Hashable) -> MachineCode:
+    return MachineCode(write(*settings))
+
+
+def write_one_row(target: Target, width: int, step: int, dtype: DType = FLOAT32) -> Function:
+    """Nothing is prefetched: on plain streams the processor does better alone."""
+    (row_type, sum_type), terms = operand_types(dtype), terms_per_lane(target, dtype)
+    f = Function(target, [None, row_type, INT64, INT64, None, None, dtype, sum_type])
+    count, a, rows, taps, tap_count, depth, panel, out = f.parameters
+    numbers = [smaller(number, count - 1) for number in range(PANELS_FOR_ONE_ROW)]
+    sums = [f.variable(f.constant(0, sum_type, width)) for _ in numbers]
+    for tap in f.range(tap_count):
+        source = a + taps[tap] + rows[0]
+        streams = [panel + (number * tap_count + tap) * depth * width for number in numbers]
+        for d in f.range(0, depth, terms):
+            for weights, total in zip(streams, sums, strict=True):
+                b = (weights + d * width).load(terms * width)
+                total.value = multiply_add(source + d * step, b, total.value)
+    for number, total in zip(numbers, sums, strict=True):
+        (out + number * width).store(total.value)
+    return f
 
 
 def write_tiles(target: Target, width: int, step: int, dtype: DType = FLOAT32) -> Function:
