@@ -3,8 +3,9 @@
 import ctypes
 import gc
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,7 +33,8 @@ class CompiledModel(NamedTuple):
     signature: Signature
     plan: Plan
     source: Source
-    """Kept out of memory, for `general_plan`."""
+    """Kept out of memory, for `fallbacks`."""
+    packs_tokens: bool
 
 
 def compile_model(
@@ -52,22 +54,31 @@ def compile_model(
     return compiled
 
 
-def general_plan(source: Source) -> Plan:
-    """The plan that assumes nothing, and so needs the weights unpacked."""
-    plan = Plan(load(*source).graph, NUMPY)
-    _give_back_memory(source)
-    return plan
+def fallbacks(compiled: CompiledModel, backend: CpuBackend) -> list[Callable[[], Plan]]:
+    """What makes the plans to try next when a run breaks a guard. The last assumes nothing."""
+    source = compiled.source
+
+    def plan(is_compiled: bool) -> Plan:
+        graph = load(*source).graph
+        made = (
+            Plan(rewrite(graph, packs_tokens=False), NUMPY, backend)
+            if is_compiled
+            else Plan(graph, NUMPY)
+        )
+        del graph
+        _give_back_memory(source)
+        return made
+
+    # An unusual mask, such as one with an empty row, is no reason to do without kernels.
+    kinds = [True, False] if compiled.packs_tokens else [False]
+    return [cache(partial(plan, is_compiled)) for is_compiled in kinds]
 
 
 def _compile(source: Source, backend: CpuBackend) -> CompiledModel:
     loaded = load(*source)
-    signature, graph = loaded.signature, rewrite(loaded.graph)
-    del loaded
-    _give_back_memory(source)  # before packing doubles the weights
-    plan = Plan(graph, NUMPY, backend)
-    del graph
-    _give_back_memory(source)
-    return CompiledModel(signature, plan, source)
+    graph = rewrite(loaded.graph)
+    packs_tokens = any(node.name == "inferd.RealTokens" for node in graph.nodes)
+    return CompiledModel(loaded.signature, Plan(graph, NUMPY, backend), source, packs_tokens)
 
 
 def _find(

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.compiler import compile_model, general_plan
+from engine.compiler import compile_model, fallbacks
 from engine.cpu.backend import CpuBackend
 from engine.cpu.threads import MAX_THREADS, available_cores
 from engine.errors import DeviceError, InputError
@@ -57,11 +57,12 @@ class Session:
             raise DeviceError(f"threads must be from 1 to {MAX_THREADS}, not {threads}")
         self.threads = threads or available_cores()
 
-        compiled = compile_model(model, files, CpuBackend(self.threads), cache_dir)
-        self._signature, self._plan, self._source = compiled
+        backend = CpuBackend(self.threads)
+        compiled = compile_model(model, files, backend, cache_dir)
+        self._signature, self._plan = compiled.signature, compiled.plan
         self.inputs, self.outputs = self._signature.inputs, self._signature.outputs
         self._classes = [spec.classes if zip_maps else None for spec in self.outputs]
-        self._general_plan: Plan | None = None
+        self._fallbacks = fallbacks(compiled, backend)
         self._lock = threading.Lock()
         self._gives_results_as_they_are = all(self._plan.output_is_new) and not any(self._classes)
         weakref.finalize(self, ARENAS.release)  # the spare ones may have grown for this model
@@ -86,21 +87,17 @@ class Session:
         return [*steps, StepProfile("between steps", None, rest)]
 
     def _run(self, inputs: list[Any], profile: Profile | None) -> tuple[list[Any], Plan]:
-        try:
+        plan, failures = self._plan, 0
+        while True:
             try:
-                return self._plan.run(inputs, profile), self._plan
+                return plan.run(inputs, profile), plan
             except GuardError:
-                plan = self._general()
-            return plan.run(inputs, profile), plan
-        except MemoryError:
-            raise InputError("these inputs need more memory than the machine has") from None
-
-    def _general(self) -> Plan:
-        """Made on demand, since it takes as much memory again and few models ever need it."""
-        with self._lock:
-            if self._general_plan is None:
-                self._general_plan = general_plan(self._source)
-            return self._general_plan
+                # Made on demand, since each takes as much memory again and few models need one.
+                with self._lock:
+                    plan = self._fallbacks[failures]()
+                failures += 1
+            except MemoryError:
+                raise InputError("these inputs need more memory than the machine has") from None
 
 
 def _deliver(result: Any, is_new: bool, classes: Sequence[Any] | None) -> Any:

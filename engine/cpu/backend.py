@@ -31,8 +31,7 @@ class CpuBackend:
         self, groups: Sequence[Group], outputs: Sequence[Value], symbols: Sequence[Symbol]
     ) -> Compiled:
         context = Context(self.target, THREADS)
-        context.lower_all(groups)
-        results = [context.export(value) for value in outputs]
+        results = context.lower_all(groups, outputs)
         program = Program(
             context.launches,
             list(context.inputs.values()),

@@ -34,4 +34,4 @@ class Weighty:
             shift = np.ones((rows, 8), np.float32)
             expected = self.table[ids] @ self.matrix + shift
             assert_same(session.run(None, {"ids": ids, "shift": shift}), [expected], atol=1e-4)
-        assert (session._general_plan is not None) == general
+        assert bool(session._fallbacks[-1].cache_info().currsize) == general

@@ -24,7 +24,7 @@ from engine.dims import Dim, ceil_divide
 from engine.runtime.formula import Formula
 from engine.runtime.view import Address, Loops, View
 
-_MOST_QUERIES = 256  # in one task, which copies its keys and values once
+MOST_QUERIES = 256  # in one task, which copies its keys and values once
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Attention(Kernel):
             tuple(map(Matrix.of, matrices)),
             batch,
             Blocks(batch.count, 1),
-            Blocks.even(queries, _MOST_QUERIES, query_width),
+            Blocks.even(queries, MOST_QUERIES, query_width),
             keys,
             depth,
             columns,
@@ -216,22 +216,28 @@ class Attention(Kernel):
 class RaggedAttention(Attention):
     """The tokens are sequences packed end to end, and each attends only within its own."""
 
-    starts: Address
+    query_starts: Address
+    key_starts: Address
     sequences: Dim
+    parts: Dim
+    """Into how many tasks the queries of one sequence and head are cut."""
 
     @property
     def tasks(self) -> Dim:
-        return self.sequences * self.heads.total
+        return self.sequences * self.heads.total * self.parts
 
     @property
     def flops(self) -> Dim:
-        """The least that it can be, which is when the sequences are equally long."""
+        """As if the sequences were equally long."""
         return super().flops // self.sequences
 
     def _share(self, k: Task) -> tuple[Index, tuple[Index, Index], tuple[Index, Index]]:
-        sequence, head = unravel(k.number, [k.size(self.sequences), k.size(self.heads.total)])
-        first, end = k.pointer(self.starts)[sequence], k.pointer(self.starts)[sequence + 1]
-        return head, (first, end), (first, end - first)
+        counts = [*map(k.size, (self.sequences, self.heads.total, self.parts))]
+        sequence, head, part = unravel(k.number, counts)
+        queries, keys = (k.pointer(x) + sequence for x in (self.query_starts, self.key_starts))
+        size = ((queries[1] - queries[0]) // (counts[2] * self.query_width) + 1) * self.query_width
+        first = queries[0] + part * size
+        return head, (first, smaller(first + size, queries[1])), (keys[0], keys[1] - keys[0])
 
 
 @dataclass(frozen=True)

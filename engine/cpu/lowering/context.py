@@ -6,8 +6,10 @@ order, and elementwise kernels follow their operands, so images stay channels-la
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -91,16 +93,22 @@ class Context:
         self._exported: set[Buffer] = set()
         self._rooms: dict[Node, Room] = {}
         self._room_of: dict[Value, Room] = {}
+        self._unread: Counter[Value] = Counter()
+        """How many reads of each value are still to come."""
 
-    def lower_all(self, groups: Sequence[Group]) -> None:
+    def lower_all(self, groups: Sequence[Group], outputs: Sequence[Value]) -> list[View]:
+        """Gives each of `outputs` as a C-contiguous array of its own."""
+        self._unread.update(chain(outputs, *(group.reads() for group in groups)))
         for node in (group.anchor for group in groups):
             if node and (room := LOWERINGS[node.name].room(node)):
                 self._rooms[node] = room
                 self._room_of = dict.fromkeys(room.corners, room) | self._room_of
         for group in groups:
-            self.lower(group)
+            self._lower(group)
+            self._unread.subtract(group.reads())
+        return [self._export(value) for value in outputs]
 
-    def lower(self, group: Group) -> None:
+    def _lower(self, group: Group) -> None:
         self.group = group
         if group.anchor is None:
             operands = [self.view(value).broadcast(self._shape) for value in group.operands]
@@ -110,8 +118,7 @@ class Context:
             listed = [views] if isinstance(views, View) else views
             self._views.update(zip(group.outputs, listed, strict=True))
 
-    def export(self, value: Value) -> View:
-        """The value as a C-contiguous array of its own."""
+    def _export(self, value: Value) -> View:
         view = self.view(value)
         buffer = view.buffer
         is_shared = (
@@ -159,9 +166,27 @@ class Context:
             out = room.place_of(output)
         else:
             out = self.allocate(self._shape, output.dtype, order)
+            # Overwriting a residual spares fetching other lines only to replace them.
+            out = next((self.view(x) for x in operands if self._is_spent(x, like=out)), out)
         self._views[output] = out
         views = (self.view(value).broadcast(out.shape) for value in operands)
         return Epilogue((out, *views), self.group.formula(operands))
+
+    def _is_spent(self, operand: Value, like: View) -> bool:
+        """Whether the chain is the last to read its buffer, and reads it just where it writes."""
+        view, group = self.view(operand), self.group
+        buffer = view.buffer
+        if (buffer.dtype, buffer.size, view) != (
+            like.dtype,
+            like.buffer.size,
+            replace(like, buffer=buffer),
+        ):
+            return False
+        if buffer in self.constants or buffer in self.inputs.values():
+            return False
+        reads_here = sum(x is operand for node in group.chain for x in node.reads())
+        sharing = (x for x, other in self._views.items() if other.buffer is buffer)
+        return sum(self._unread[x] for x in sharing) == reads_here
 
     def room(self, shape: Shape, dtype: Any, order: Sequence[int]) -> View:
         """Allocate the current node's room, unless a kernel has done so in the same order."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 
 from engine.cpu.kernels import tiles
-from engine.cpu.kernels.attention import Attention, RaggedAttention
+from engine.cpu.kernels.attention import MOST_QUERIES, Attention, RaggedAttention
 from engine.cpu.kernels.epilogue import Epilogue
 from engine.cpu.kernels.matmul import MatMul, Pack, pack_into
 from engine.cpu.lowering.context import Context, gives_float32, lowers
@@ -73,13 +73,12 @@ def _attention(c: Context, node: Node) -> None:
 @lowers("inferd.RaggedAttention", when=gives_float32)
 def ragged_attention(c: Context, node: Node) -> None:
     epilogue, matrices = _heads(c, node.inputs[:3])
-    starts = c.dense_along(c.view(node.inputs[3]), 0)
+    query_starts, key_starts = (c.dense_along(c.view(x), 0) for x in node.inputs[3:])
+    sequences = key_starts.shape[0] - 1
+    parts = ceil_divide(epilogue.out.shape[-2], sequences * MOST_QUERIES)
     score = Formula.trace(lambda _, x: x * node.attributes["scale"], [matrices[0].dtype])
-    c.launch(
-        RaggedAttention.of(
-            c.target, epilogue, matrices, score, None, starts.start, starts.shape[0] - 1
-        )
-    )
+    layout = query_starts.start, key_starts.start, sequences, parts
+    c.launch(RaggedAttention.of(c.target, epilogue, matrices, score, None, *layout))
 
 
 def _heads(c: Context, inputs: Sequence[Value | None]) -> tuple[Epilogue, list[View]]:

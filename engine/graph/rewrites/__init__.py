@@ -12,9 +12,9 @@ for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
     importlib.import_module(_module.name)
 
 
-def rewrite(graph: Graph) -> Graph:
+def rewrite(graph: Graph, packs_tokens: bool = True) -> Graph:
     """An equivalent graph, for the inputs that pass its guards."""
     g = Rewriter(always_runs=True)
     inputs = [Value(x.dtype, x.shape) for x in graph.inputs]
     simplified = g.graph(inputs, g.inline(graph, inputs))
-    return skip_unused_rows(g, skip_padding(g, simplified))
+    return skip_unused_rows(g, skip_padding(g, simplified) if packs_tokens else simplified)

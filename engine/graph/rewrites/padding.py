@@ -1,7 +1,8 @@
-"""Computing nothing for padded tokens, where the graph proves that they reach no output.
+"""Computing nothing for padded tokens, where the graph proves that it would reach no output.
 
-That holds when each attention hides them and the result is pooled under the mask or is the first
-token. The real tokens of all sequences are then packed into one, and attention keeps them apart.
+An attention that hides them needs only the real tokens' keys and values. If every attention does,
+and the result is pooled under the mask or is the first token, padding is not needed at all. The real
+tokens of all sequences are packed into one, and attention keeps them apart.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from engine.dims import new_symbol
+from engine.dims import Shape, new_symbol
 from engine.graph.ir import Graph, Node, Value
 from engine.graph.rewrites.rewriter import Rewriter, made_by
 from engine.graph.rewrites.rows import Axes, Recipe, Rows, Selection, again, same_axes, single_row
@@ -45,7 +46,7 @@ def skip_padding(g: Rewriter, graph: Graph) -> Graph:
     mask = masks.pop()
     pooled = {node: rows for node in graph.nodes if (rows := _pooled(node, mask))}
     first = {node: rows for node in graph.nodes if (rows := _first_token(node, mask))}
-    if not (pooled or first) or any(_looks_up(node, mask) for node in graph.nodes):
+    if any(_looks_up(node, mask) for node in graph.nodes):
         return graph
 
     guards = len(g.assume.guards)
@@ -67,24 +68,32 @@ class _Packing:
         operator, int64 = table.find("RealTokens", PRIVATE), np.dtype(np.int64)
         assert operator is not None
         g.label = "the attention mask"
-        like = [Value(int64, (new_symbol(),)), Value(int64), Value(int64)]
-        self._positions, self._places, self._starts = g.add(
+        like = [Value(int64, (new_symbol(),)), Value(int64), Value(int64), Value(int64)]
+        self._positions, self._places, self._starts, self._padded_starts = g.add(
             operator, [mask], {"first_is_real": first_is_real}, like
         )
-        self._places.shape, self._starts.shape = mask.shape, (self._batch + 1,)
+        self._places.shape = mask.shape
+        self._starts.shape = self._padded_starts.shape = (self._batch + 1,)
         (self.count,) = self._positions.operand.shape
         g.assume.at_least(self.count, 1)
 
     def pack(self, value: Value, axes: Axes) -> Value:
         """From `[batch, length]` on those axes to `[1, real tokens]`."""
+        return self._g.Gather(self._flatten(value, axes), self._positions, axis=axes[1])
+
+    def _flatten(self, value: Value, axes: Axes) -> Value:
         g = self._g
         shape = [*(1,) * (-min(axes) - value.operand.ndim), *value.operand.shape]
         value = g.reshape(value, tuple(shape))
         shape[axes[0]], shape[axes[1]] = self._batch, self._length
-        order = _rows_first(axes, len(shape))
-        moved = g.Transpose(g.Expand(value, g.sizes(shape)), perm=order)
-        flat = g.reshape(moved, (1, self._batch * self._length, *moved.operand.shape[2:]))
-        return g.Transpose(g.Gather(flat, self._positions, axis=1), perm=_inverse(order))
+        return self._regroup(g.Expand(value, g.sizes(shape)), axes, (1, self._batch * self._length))
+
+    def _regroup(self, value: Value, axes: Axes, lengths: Shape) -> Value:
+        """Reshape two axes that need not be neighbours."""
+        g, order = self._g, _rows_first(axes, value.operand.ndim)
+        moved = g.Transpose(value, perm=order)
+        regrouped = g.reshape(moved, (*lengths, *moved.operand.shape[2:]))
+        return g.Transpose(regrouped, perm=_inverse(order))
 
     def pool(self, node: Node, rows: Rows) -> Recipe:
         """Padding is multiplied by zero, so a real token of its sequence may stand in for it."""
@@ -107,20 +116,28 @@ class _Packing:
         g = self._g
         return Recipe([rows], build)
 
-    def attend(self, node: Node, axes: Axes) -> Recipe | None:
-        block = self._blocks.get(node)
-        if block is None or axes != (block.masked.axes[0], -2):
+    def attend(self, node: Node, wanted: Axes | None) -> Recipe | None:
+        """For the real tokens if only they are `wanted`, and otherwise for every position."""
+        if (block := self._blocks.get(node)) is None:
             return None
-        q, k, v = block.operands
+        (q, k, v), axes = block.operands, (block.masked.axes[0], -2)
         needs = [Rows(q, axes), Rows(k, block.masked.axes), Rows(v, axes)]
-        if any(
-            x.operand.ndim < -axes[0] or x.operand.shape[at[1]] != self._length
-            for x, at in needs
-            if at
-        ):
+        if wanted not in (axes, None) or not all(map(self._is_by_token, needs)):
             return None
         attention = partial(self._g.RaggedAttention, scale=block.scale)
-        return Recipe(needs, lambda *packed: [attention(*packed, self._starts)])
+        if wanted:
+            return Recipe(needs, lambda *packed: [attention(*packed, self._starts, self._starts)])
+
+        def for_every_position(q: Value, k: Value, v: Value) -> list[Value]:
+            y = attention(self._flatten(q, axes), k, v, self._padded_starts, self._starts)
+            return [self._regroup(y, axes, (self._batch, self._length))]
+
+        return Recipe([Rows(q, None), *needs[1:]], for_every_position)
+
+    def _is_by_token(self, rows: Rows) -> bool:
+        shape = rows.value.operand.shape
+        lengths = tuple(shape[axis] for axis in rows.axes or () if -axis <= len(shape))
+        return lengths == (self._batch, self._length)
 
 
 def _rows_first(axes: Axes, rank: int) -> Axes:

@@ -45,8 +45,8 @@ class Selection:
     """Of the row axes, after selecting."""
     select: Callable[[Value, Axes], Value]
     """Applies where the selection can move no further. Axes are negative; some may be broadcast."""
-    special: Callable[[Node, Axes], Recipe | None] = lambda node, axes: None
-    """For nodes that pass only this selection."""
+    special: Callable[[Node, Axes | None], Recipe | None] = lambda node, axes: None
+    """For nodes that pass only this selection, or that start it even when wanted whole."""
 
     def apply(self, g: Rewriter, graph: Graph, users: Mapping[Node, Recipe]) -> Graph:
         """Replace `users`, which need only these rows, unless that would spare no product."""
@@ -86,7 +86,8 @@ class Selection:
             if not (wanted := {axes for x in node.outputs for axes in demands[x]}):
                 continue
             axes = wanted.pop() if len(wanted) == 1 and node not in users else None
-            if axes and (recipe := self.special(node, axes) or self._rowwise(g, node, axes)):
+            recipe = self.special(node, axes) or (self._rowwise(g, node, axes) if axes else None)
+            if recipe:
                 recipes[node] = recipe
             needed[node] = axes if node in recipes else None
             needs = (

@@ -83,10 +83,10 @@ class Compiled:
                 self.steps += [f"python:{node.name}" for node in nodes]
                 continue
             context = Context(self.target)
-            context.lower_all(groups)
             made = [value for group in groups for value in group.outputs]
             leaving = [x for x in made if any(reader not in nodes for reader in consumers[x])]
-            self._stages.append((context, {value: context.export(value) for value in leaving}))
+            results = context.lower_all(groups, leaving)
+            self._stages.append((context, dict(zip(leaving, results, strict=True))))
             self.launches += context.launches
             self.steps += [type(launch.kernel).__name__ for launch in context.launches]
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from engine import InputError, Session
+from engine.cpu.kernels.attention import RaggedAttention
 from tests.engine.cpu.harness import LANES, BrokenGuardError, Compiled
 from tests.engine.models import assert_same, model, run_onnxruntime
 
@@ -73,12 +74,13 @@ def feeds(mask, dtype=np.int64):
     return {"ids": np.random.default_rng(1).integers(1, WORDS, mask.shape), "mask": mask}
 
 
-def packed_layers(proto, *each_feeds, lanes=None):
-    """How many attentions skip padding, once the answers have been checked."""
+def packed_layers(proto, *each_feeds, lanes=None, keys_only=False):
+    """How many attentions skip padding (or only its keys), once the answers have been checked."""
     compiled = Compiled(proto, lanes)
     for each in each_feeds:
         assert_same(compiled.run(each), run_onnxruntime(proto, each), rtol=1e-3, atol=1e-4)
-    return compiled.steps.count("RaggedAttention")
+    ragged = [x.kernel for x in compiled.launches if isinstance(x.kernel, RaggedAttention)]
+    return sum((x.query_starts != x.key_starts) == keys_only for x in ragged)
 
 
 @pytest.mark.parametrize("outputs", ["mean", "first", "mean, first", "kept"])
@@ -93,6 +95,17 @@ def test_padding_is_skipped(outputs, sizes):
 def test_sequences_of_any_length(lanes):
     masks = [np.arange(70) < np.array([[70], [1], [33], [16], [7]]), [[1]], [[1], [1]]]
     assert packed_layers(encoder("mean, first"), *map(feeds, masks), lanes=lanes) == 2
+
+
+@pytest.mark.parametrize("lanes", LANES)
+def test_only_keys_are_skipped_when_every_position_is_returned(lanes):
+    masks = [RIGHT, HOLES, LEFT, [[1]], np.arange(300) < np.array([[300], [1], [33]])]
+    assert packed_layers(encoder("x2"), *map(feeds, masks), lanes=lanes, keys_only=True) == 2
+
+
+def test_an_unusual_mask_still_gets_kernels():
+    steps = Session(encoder("x2").SerializeToString()).profile(feeds([[1, 1, 0], [0, 0, 0]]))
+    assert [step.kernel for step in steps].count("Attention") == 2
 
 
 @pytest.mark.parametrize("name", SPELLINGS)
@@ -121,7 +134,7 @@ def test_one_mask_for_the_whole_batch(batch):
         ("mean", np.zeros((0, 3))),
     ],
 )
-def test_other_masks_take_the_general_path(outputs, mask):
+def test_other_masks_take_another_plan(outputs, mask):
     proto = encoder(outputs, inputs="int64[B, L] ids, float[B, L] mask")
     compiled, given = Compiled(proto), feeds(mask, np.float32)
     with pytest.raises(BrokenGuardError):
