@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -283,10 +283,17 @@ def resize_taps(
     exclude_outside: int,
 ) -> tuple[HostArray, HostArray]:
     """The tables that resize one axis, from its old and new length."""
-    old, new = lengths.tolist()
+    options = mode, nearest_mode, cubic_coeff_a, exclude_outside
+    return _axis_tables(*lengths.tolist(), scale, coordinate_transformation_mode, options)
+
+
+@lru_cache(maxsize=64)
+def _axis_tables(
+    old: int, new: int, scale: float | None, transformation: str, options: tuple[Any, ...]
+) -> tuple[HostArray, HostArray]:
     ratio = _fit([old], [new], "stretch")[1][0] if scale is None else np.float32(scale)
-    sources = Stretch(0, old, new, ratio, (0, 1)).sources(coordinate_transformation_mode)
-    positions, weights = _taps(sources, old, mode, nearest_mode, cubic_coeff_a, exclude_outside)
+    sources = Stretch(0, old, new, ratio, (0, 1)).sources(transformation)
+    positions, weights = _taps(sources, old, *options)
     return positions, weights.astype(np.float32)
 
 

@@ -129,8 +129,9 @@ def _position(assume: Assumptions, index: Dim, length: Dim, low: int, high: Dim)
     position = index if from_front else index + length
     slack = high - position if from_front else position - low
     # An index made from the axis's own symbols is how exporters take off what they padded.
-    is_derived = {*symbols_in([index])} == {*symbols_in([length])} and typical(slack) >= 0
-    if isinstance(slack, int) or not (isinstance(length, int) or index in (-1, 1) or is_derived):
+    is_derived = {*symbols_in([index])} == {*symbols_in([length])}
+    is_claimed = (isinstance(length, int) or index in (-1, 1) or is_derived) and typical(slack) >= 0
+    if isinstance(slack, int) or not is_claimed:
         return minimum(position, high) if from_front else maximum(position, low)
     assume.at_least(slack, 0)
     return position

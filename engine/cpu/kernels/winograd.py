@@ -27,12 +27,12 @@ _POINTS = {
     4: [0, 1, -1],
     6: [0, 0.75, -0.75, 1.5, -1.5],
     8: [0, 0.5, -0.5, 1, -1, 2, -2],
+    10: [0, 0.375, -0.375, 0.875, -0.875, 1.25, -1.25, 2.25, -2.25],
 }
 _MOST_TILES = 60  # in one task
 _TRANSFORMED_BYTES = 2**18  # that a task aims to keep in the second-level cache
-_SKEW = (
-    CACHE_LINE // FLOAT32.itemsize
-)  # so that the planes of one tile fall in different cache sets
+_LINE = CACHE_LINE // FLOAT32.itemsize
+_SKEW = _LINE  # so that the planes of one tile fall in different cache sets
 
 
 @dataclass(frozen=True)
@@ -188,6 +188,7 @@ class Winograd(Kernel):
             rows[tile] = tile * channels
             for axis, position in enumerate(corner):
                 corners[3 * tile + axis] = position
+            self._prefetch(k, corner, columns)
             self._transform_input(k, corner, zeros, inputs + tile * channels, input_plane)
 
         pace = tiles.prefetch_pace(width, count)
@@ -240,15 +241,27 @@ class Winograd(Kernel):
                 lambda n: results + offset + n * self.width,
                 lanes,
             )
+        for number, places in self._cells(k, corner):
+            result = results + number * self.width
+            self.store.write_panel(k, places, column, result, self.width, self.columns.total)
+
+    def _cells(self, k: Task, corner: Sequence[Index]) -> Iterator[tuple[Index, list[Pointer]]]:
+        """The outputs of a tile that exist: each one's number, and its place in every view."""
+        down, across = self.transforms
         (image, y, x), (height, length) = corner, map(k.size, self.out_size)
         for i in k.range(down.cells_within(y, height)):
             for j in k.range(across.cells_within(x, length)):
                 cell = image, y + i * down.dilation, x + j * across.dilation
                 offsets = [_dot(k, cell, strides) for strides in self.store_strides]
-                result = results + (i * across.outputs + j) * self.width
-                self.store.write_panel(
-                    k, self.store.rows(k, offsets), column, result, self.width, self.columns.total
-                )
+                yield i * across.outputs + j, self.store.rows(k, offsets)
+
+    def _prefetch(self, k: Task, corner: Sequence[Index], columns: tuple[Index, Index]) -> None:
+        """What the epilogue will touch arrives while the tiles are transformed."""
+        for _, places in self._cells(k, corner):
+            for place, strides in zip(places, self.store_strides, strict=True):
+                if strides[-1] != 0:
+                    for column in k.range(*columns, _LINE):
+                        (place + column).prefetch()
 
 
 def _transform(

@@ -31,8 +31,8 @@ _TILE_OUTPUTS: dict[tuple[int, ...], tuple[int, int]] = {
     (3, 3): (4, 4),
     (5, 5): (2, 2),
     (1, 3): (1, 6),
-    (1, 5): (1, 4),
-    (1, 7): (1, 2),
+    (1, 5): (1, 6),
+    (1, 7): (1, 4),
 }
 """By kernel shape. Larger tiles would lose more than a digit of accuracy."""
 _FEW_FILTERS = 4
