@@ -4,7 +4,6 @@ Every part begins with a header that gives its length, and is aligned so that it
 Unpickling runs code, so `read` is only for files that `write` made.
 """
 
-import hashlib
 import io
 import mmap
 import pickle
@@ -16,16 +15,13 @@ import cloudpickle
 import numpy as np
 from xxhash import xxh3_128
 
-from engine.graph.loading.files import SMALLEST_MAPPED
+from engine.graph.loading.files import SMALLEST_MAPPED, page_out
 from engine.runtime.arena import ALIGNMENT, aligned, allocate
-
-COPY_PACKED_WEIGHTS = True
-"""Packed weights stream faster from huge pages of our own. Mapped, they would load sooner, and be
-shared among processes. Read-only buffers, such as embedding tables, are always mapped."""
 
 Shared = Mapping[str, object]
 """Objects that belong to the process. Only their names are stored."""
 
+_CHECKED_AT_ONCE = 2**25  # bytes, which are resident meanwhile
 _HEADER = struct.Struct(f"<Q?{ALIGNMENT - 9}x")  # a part's length, and whether it is writable
 
 
@@ -84,20 +80,23 @@ def write(file: IO[bytes], key: str, pieces: list[bytes | memoryview]) -> None:
 
 def read(file: io.BufferedReader, key: str, shared: Shared) -> Any:
     """None if the file is damaged, or was written under another key."""
-    stored = file.read(ALIGNMENT)
-    checksum = hashlib.file_digest(file, lambda: xxh3_128(key.encode()))
-    if stored != checksum.digest().ljust(ALIGNMENT):
-        return None
-    return _Unpickler([*_parts(file)], shared).load()
-
-
-def _parts(file: io.BufferedReader) -> Iterator[Any]:
     mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    checksum = xxh3_128(key.encode())
+    for start in range(ALIGNMENT, len(mapped), _CHECKED_AT_ONCE):
+        checksum.update(mapped[start : start + _CHECKED_AT_ONCE])
+        page_out(mapped)
+    if mapped[:ALIGNMENT] != checksum.digest().ljust(ALIGNMENT):
+        return None
+    return _Unpickler([*_parts(file, mapped)], shared).load()
+
+
+def _parts(file: io.BufferedReader, mapped: memoryview) -> Iterator[Any]:
+    """Packed weights are copied, since they stream faster from huge pages. Tables stay mapped."""
     position = file.seek(ALIGNMENT)
     while header := file.read(_HEADER.size):
         length, is_writable = _HEADER.unpack(header)
         start = position + _HEADER.size
-        if is_writable and COPY_PACKED_WEIGHTS:
+        if is_writable:
             file.readinto(memory := allocate(length))  # type: ignore[arg-type]
             yield memory
         else:
