@@ -196,11 +196,12 @@ class Task(Function):
             return range(count)
         return self.range(count)
 
+    def dot(self, indices: Sequence[Index], strides: Sequence[Dim]) -> Index:
+        pairs = zip(indices, strides, strict=True)
+        return sum(index * self.size(stride) for index, stride in pairs if stride != 0)
+
     def _offsets(self, loops: Loops, indices: Sequence[Index]) -> list[Index]:
-        return [
-            sum(i * self.size(step) for i, step in zip(indices, strides, strict=True) if step != 0)
-            for strides in loops.strides
-        ]
+        return [self.dot(indices, strides) for strides in loops.strides]
 
 
 def unravel(flat: Index, shape: Sequence[Index]) -> list[Index]:

@@ -5,7 +5,6 @@ from itertools import pairwise, starmap
 import numpy as np
 
 from engine.dims import Shape
-
 from engine.ops.linear_algebra import matmul_shape
 from engine.ops.namespace import Array, HostArray, Namespace
 from engine.ops.private import PRIVATE

@@ -8,10 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from engine.dims import product
 from engine.graph.ir import Graph, Node, Value
 from engine.runtime.formula import Formula, Traced, Tracer
 
 _MOST_NODES = 64  # in one formula
+_SEPARABLE_CHANNELS = 16  # their number must fill the widest vector
+_MOST_SEPARABLE_TAPS = 25
 
 
 @dataclass(eq=False)
@@ -21,7 +24,7 @@ class Group:
     anchor: Node | None = None
     chain: list[Node] = field(default_factory=list)
     feeders: Sequence[Group] = ()
-    """For attention, the scores and the softmax that lead to the anchor and are never stored."""
+    """Groups that lead to the anchor, and whose results are never stored."""
 
     @property
     def nodes(self) -> list[Node]:
@@ -96,17 +99,17 @@ def fuse(graph: Graph, elementwise: Collection[Node], anchors: Collection[Node])
         else:
             group.anchor = node
         group_of[node] = group
-    return _fuse_attention(groups[::-1], consumers, anchors)
+    return _absorb_feeders(groups[::-1], consumers, anchors)
 
 
 def _unit_axes(value: Value) -> list[bool]:
     return [dim == 1 for dim in value.operand.shape]
 
 
-def _fuse_attention(
+def _absorb_feeders(
     groups: list[Group], consumers: Mapping[Value, Sequence[Node | None]], anchors: Collection[Node]
 ) -> list[Group]:
-    """`softmax(f(Q K)) V`, with any elementwise `f`: scales, masks, biases and caps."""
+    """Joins attention, `softmax(f(Q K)) V` for any elementwise `f`, and separable convolutions."""
     anchored = {group.outputs[0]: group for group in groups if group.anchor in anchors}
 
     def feeder(group: Group | None, name: str) -> Group | None:
@@ -120,7 +123,9 @@ def _fuse_attention(
         scores = feeder(softmax, "MatMul")
         if softmax and scores and not scores.feeders and _is_attention(scores, softmax, group):
             group.feeders = scores, softmax
-            absorbed.update(group.feeders)
+        elif (pointwise := feeder(group, "Conv")) and _is_separable(pointwise, group):
+            group.feeders = (pointwise,)
+        absorbed.update(group.feeders)
     return [group for group in groups if group not in absorbed]
 
 
@@ -133,4 +138,29 @@ def _is_attention(*groups: Group) -> bool:
         softmax.attributes["axis"] in (-1, softmax.output.operand.ndim - 1)
         and all(x.operand.ndim >= 2 and x.constant is None for x in matrices)
         and _unit_axes(softmax.output)[:-1] == _unit_axes(weighted.output)[:-1]
+    )
+
+
+def _is_separable(first: Group, second: Group) -> bool:
+    """A plain 1x1 convolution with a per-channel activation, and then a small depthwise one."""
+    if not (first.anchor and second.anchor and second.anchor.name == "Conv"):
+        return False
+    (x, matrix, _), taps = first.anchor.operands(), second.anchor.operands()[1]
+    channels, options = matrix.shape[0], second.anchor.attributes
+    is_plain = matrix.shape[1:] == (x.shape[1], 1, 1) and first.anchor.output.shape == (
+        x.shape[0],
+        channels,
+        *x.shape[2:],
+    )
+    return (
+        is_plain
+        and not any(first.anchor.attributes["pads"] or ())
+        and options["group"] == channels == taps.shape[0]
+        and channels % _SEPARABLE_CHANNELS == 0
+        and product(taps.shape[2:]) in range(2, _MOST_SEPARABLE_TAPS + 1)
+        and all(
+            value.operand.shape[-3:] == (channels, 1, 1)
+            and product(value.operand.shape) == channels
+            for value in first.operands
+        )
     )

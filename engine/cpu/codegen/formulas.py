@@ -15,6 +15,8 @@ from engine.cpu.codegen.values import FLOAT32, DType, Expr
 from engine.runtime.formula import Formula, Instruction
 
 Emitter = Callable[..., Expr]
+Input = Expr | Callable[[], Expr]
+"""A value, or what loads it if it is needed."""
 
 
 def _intrinsic(name: str) -> Emitter:
@@ -96,8 +98,8 @@ def can_emit(formula: Formula, target: Target) -> bool:
     )
 
 
-def emit_formula(f: Function, formula: Formula, inputs: Sequence[Callable[[], Expr]]) -> Expr:
-    """Each input is a function, called only if the formula needs it."""
+def emit_formula(f: Function, formula: Formula, inputs: Sequence[Input]) -> Expr:
+    """Only what the result depends on is emitted."""
     steps = formula.instructions
     needed = {formula.result}
     for position in reversed(range(len(steps))):
@@ -107,7 +109,8 @@ def emit_formula(f: Function, formula: Formula, inputs: Sequence[Callable[[], Ex
     for position in sorted(needed):
         step = steps[position]
         if step.name == "input":
-            values[position] = inputs[int(step.literal)]()
+            given = inputs[int(step.literal)]
+            values[position] = given() if callable(given) else given
         elif step.name == "constant":
             values[position] = f.constant(step.number, step.dtype)
         else:

@@ -24,7 +24,7 @@ from engine.dims import Dim, ceil_divide
 from engine.runtime.formula import Formula
 from engine.runtime.view import Address, Loops, View
 
-MOST_QUERIES = 256  # in one task, which copies its keys and values once
+MOST_QUERIES = 512  # in one task, which copies its keys and values once
 
 
 @dataclass(frozen=True)
@@ -189,9 +189,7 @@ class Attention(Kernel):
         peak = k.variable(k.constant(-math.inf, lanes=lanes))
         for key in k.range(keys):
             place = scores + key * lanes
-            score = emit_formula(k, self.score, [partial(place.load, lanes), *operands(key)]).splat(
-                lanes
-            )
+            score = emit_formula(k, self.score, [place.load(lanes), *operands(key)]).splat(lanes)
             place.store(score)
             peak.value = maths.at_least(peak.value, score)
         total = k.variable(k.constant(0, lanes=lanes))
@@ -206,9 +204,7 @@ class Attention(Kernel):
         for key in k.range(keys):
             place = scores + key * lanes
             weight = place.load(lanes) * scale
-            place.store(
-                emit_formula(k, self.probability, [lambda: weight, *operands(key)]).splat(lanes)
-            )
+            place.store(emit_formula(k, self.probability, [weight, *operands(key)]).splat(lanes))
         return scale.like(1)
 
 

@@ -68,7 +68,7 @@ class Store:
         strides = [k.size(stride) for stride in self.strides]
         places = [row + column * stride for row, stride in zip(rows, strides, strict=True)]
         loads = [partial(p.load, result.lanes, s) for p, s in zip(places, strides, strict=True)]
-        value = emit_formula(k, self.formula, [lambda: result, *loads[1:]])
+        value = emit_formula(k, self.formula, [result, *loads[1:]])
         places[0].store(value.splat(result.lanes), strides[0])
 
     def write_panel(

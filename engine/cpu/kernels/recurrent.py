@@ -5,7 +5,7 @@ Each gate's units are padded to whole panels, so only what enters and leaves a t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -198,7 +198,7 @@ class _Block:
                 for place, result in zip(places, results, strict=True):
                     (place + row * kernel.padded + unit).store(result)
 
-    def _inputs(self, row: Expr, step: Expr, unit: Expr) -> Sequence[Callable[[], Expr]]:
+    def _inputs(self, row: Expr, step: Expr, unit: Expr) -> list[Expr]:
         """Each is loaded once, so that LLVM finds what the formulas have in common."""
         kernel, k, width, gates = self._kernel, self._k, self._kernel.width, self._kernel.gates
         projected = [self._place(kernel.projected, row, step, gate, unit) for gate in range(gates)]
@@ -210,13 +210,12 @@ class _Block:
             self._products + (gate * kernel.padded + unit) * self._rows + row * width
             for gate in range(gates)
         )
-        values = [
+        return [
             *(place.load(width) for place in projected),
             *(place.load(width) + bias for place, bias in zip(products, vectors, strict=False)),
             *((state + row * kernel.padded + unit).load(width) for state in self._states),
             *vectors[gates:],
         ]
-        return [lambda value=value: value for value in values]
 
     def record(self, step: Expr) -> None:
         for row in self._running(step):

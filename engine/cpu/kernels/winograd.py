@@ -214,7 +214,7 @@ class Winograd(Kernel):
                 y = corner[1] + i * down.dilation - k.size(self.pads[0])
                 x = corner[2] + j * across.dilation - k.size(self.pads[1])
                 inside = (y >= 0) & (y < height) & (x >= 0) & (x < length)
-                pixel = k.pointer(self.x) + _dot(k, (corner[0], y, x), self.x_strides)
+                pixel = k.pointer(self.x) + k.dot((corner[0], y, x), self.x_strides)
                 pixels[i * across.points + j] = inside.where(pixel.address(), zeros.address())
         for channel, lanes in k.spans(self.channels):
             _transform(
@@ -252,7 +252,7 @@ class Winograd(Kernel):
         for i in k.range(down.cells_within(y, height)):
             for j in k.range(across.cells_within(x, length)):
                 cell = image, y + i * down.dilation, x + j * across.dilation
-                offsets = [_dot(k, cell, strides) for strides in self.store_strides]
+                offsets = [k.dot(cell, strides) for strides in self.store_strides]
                 yield i * across.outputs + j, self.store.rows(k, offsets)
 
     def _prefetch(self, k: Task, corner: Sequence[Index], columns: tuple[Index, Index]) -> None:
@@ -294,7 +294,3 @@ def _apply(matrix: HostArray, vectors: Sequence[Expr]) -> Iterator[Expr]:
         for factor, x in rest:
             total = x.multiply_add(factor, total)
         yield total
-
-
-def _dot(k: Task, indices: Sequence[Index], strides: Shape) -> Index:
-    return sum(index * k.size(stride) for index, stride in zip(indices, strides, strict=True))

@@ -16,6 +16,7 @@ from engine.cpu.lowering.context import Context, Room, gives_float32, innermost,
 from engine.cpu.lowering.integer_panels import is_centered, packed_integers
 from engine.cpu.lowering.movement import padded
 from engine.cpu.lowering.products import packed
+from engine.cpu.lowering.separable import depthwise_taps, separable
 from engine.cpu.lowering.windows import CHANNELS, image_room, surrounded, windows
 from engine.dims import ceil_divide, product, typical
 from engine.graph.ir import Node
@@ -57,8 +58,12 @@ def _conv_room(node: Node) -> Room | None:
 
 @lowers("Conv", when=_has_constant_weights, room=_conv_room)
 def conv(c: Context, node: Node) -> None:
-    x, key, groups = c.view(node.inputs[0]), node.inputs[1], node.attributes["group"]
+    key, groups = node.inputs[1], node.attributes["group"]
     weights, window, epilogue = node.operands()[1].contents, _window(node), _with_bias(c, node)
+    if c.group.feeders:
+        separable(c, node, window, epilogue)
+        return
+    x = c.view(node.inputs[0])
     if transforms := _winograd_transforms(node, window):
         known_channels = c.dense_along(x, CHANNELS).slice(CHANNELS, 0, weights.shape[1])
         _winograd(c, epilogue, known_channels, window, key, weights, transforms)
@@ -170,9 +175,8 @@ def _correlate(
 ) -> None:
     filters, channels, *kernel = weights.shape
     if filters == groups and channels == 1:
-        by_tap = np.moveaxis(weights[:, 0], 0, -1)
-        taps = c.prepared(key, by_tap.shape, lambda out: np.copyto(out, by_tap.ravel()))
-        taps = taps.move_axis(-1, 0).insert_axes(1, patches.shape[2 : 2 + len(kernel)])
+        taps = depthwise_taps(c, key, weights).move_axis(-1, 0)
+        taps = taps.insert_axes(1, patches.shape[2 : 2 + len(kernel)])
         c.launch(Reduce.of(epilogue, "sum", [patches, taps.broadcast(patches.shape)]))
         return
 

@@ -1,8 +1,8 @@
 """Computing nothing for padded tokens, where the graph proves that it would reach no output.
 
 An attention that hides them needs only the real tokens' keys and values. If every attention does,
-and the result is pooled under the mask or is the first token, padding is not needed at all. The real
-tokens of all sequences are packed into one, and attention keeps them apart.
+and the result is pooled under the mask or is the first token, padding is not needed at all. The
+real tokens of all sequences are packed into one, and attention keeps them apart.
 """
 
 from __future__ import annotations

@@ -1,9 +1,14 @@
-"""Clearing the way between a matrix product and the elementwise nodes that could fuse with it."""
+"""Clearing the way between a product or convolution and the nodes that could fuse with it."""
+
+import operator
 
 import numpy as np
 
+from engine.dims import is_nonnegative
 from engine.graph.ir import Node, Value
 from engine.graph.rewrites.rewriter import Rewriter, made_by, rule
+from engine.ops.claims import is_static
+from engine.ops.joining import pad_widths
 
 
 @rule("MatMul")
@@ -46,3 +51,25 @@ def multiply_without_flattening(g: Rewriter, node: Node) -> Value | None:
     rows, matrix = product.reads()
     result = g.MatMul(g.reshape(rows, (*shape[:-1], a.shape[1])), matrix)
     return g.Add(result, addition.inputs[1]) if addition else result
+
+
+@rule("Conv")
+def pad_while_convolving(g: Rewriter, node: Node) -> list[Value] | None:
+    """Only for zeros around the image, and never for a pool, whose own padding is not zeros."""
+    pad = made_by(node.inputs[0], "Pad")
+    if not (pad and node.has_proven_shapes and node.attributes["auto_pad"] == "NOTSET"):
+        return None
+    (x, amounts, _, axes), value = pad.operands(), pad.inputs[2]
+    widths = pad_widths(x.ndim, amounts.dims(), axes and axes.ints())
+    added = [pair[side] for side in (0, 1) for pair in widths[2:]]
+    is_zeros = pad.attributes["mode"] == "constant" and (value is None or value.scalar == 0)
+    if not (
+        is_zeros
+        and widths[:2] == [(0, 0)] * 2
+        and is_static(added)
+        and all(map(is_nonnegative, added))
+    ):
+        return None
+    pads = tuple(map(operator.add, added, node.attributes["pads"] or [0] * len(added)))
+    inputs = [pad.inputs[0], *node.inputs[1:]]
+    return g.add(node.operator, inputs, {**node.attributes, "pads": pads}, node.outputs)

@@ -133,3 +133,41 @@ def test_padding_never_wins_a_max_pool_and_nan_always_does():
     x = np.full((1, 9, 6, 6), -3e38, np.float32)
     x[0, 0], x[0, 8, 2, 2], x[0, 1, 0, 0] = -np.inf, np.nan, np.nan
     check(graph, {"x": x}, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_pointwise_then_depthwise(seed):
+    g = Sketch(seed)
+    depth, channels, kernel = g.choice(CHANNELS), g.choice([16, 48, 64]), g.choices([2, 3, 5], k=2)
+    # The wide images are cut into several bands.
+    sizes = [g.size(range(9, 40), empty=False), g.size((9, 10, 17, 300), empty=False)]
+    x = g.view([g.size((1, 2)), depth, *sizes])
+    bias = g.operand([channels]) if g.chance() else None
+    wide = g.node("Conv", x, g.normal((channels, depth, 1, 1)) / depth, bias)
+    wide = g.node("Sigmoid", g.node("Mul", wide, g.operand([channels, 1, 1])))
+    if g.chance():
+        wide = g.node("Pad", wide, [0, 0, 0, 1, 0, 0, 2, 1])
+    steps = {name: g.choices([1, 1, 2], k=2) for name in ("strides", "dilations")}
+    taps, pads = g.normal((channels, 1, *kernel)), g.choices([0, 1, 6], k=4)
+    y = g.node("Conv", wide, taps, g.operand([channels]), group=channels, pads=pads, **steps)
+    finish(g, y, channels, 2, using="Separable")
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        "b = Add(a, other)",
+        "b = Pad(a, around, one)",
+        'b = Pad <mode = "edge"> (a, around)',
+        "b = Pad(a, cropping)",
+    ],
+)
+def test_what_keeps_two_convolutions_apart(between):
+    graph = f"""(float[1,3,6,6] x, float[1,16,6,6] other) => (y) {{
+        a = Conv(x, matrix)  {between}  y = Conv <group = 16> (b, taps)
+    }}"""
+    g = Sketch(0)
+    weights = {"matrix": g.normal((16, 3, 1, 1)), "taps": g.normal((16, 1, 3, 3))}
+    weights |= {"around": [0, 0, 1, 1] * 2, "cropping": [0, 0, -1, 1] * 2, "one": np.float32(1)}
+    feeds = {"x": g.normal((1, 3, 6, 6)), "other": g.normal((1, 16, 6, 6))}
+    assert "Separable" not in check(model(graph, weights=weights), feeds).steps

@@ -77,3 +77,31 @@ def test_an_epilogue_may_change_the_type():
         weights={"w": normal((4, 37)), "limit": normal(37)},
     )
     assert len(check(graph, {"x": normal((8, 4))}).steps) == 1
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_single_row_streams_several_panels(seed):
+    """Also as the last block of many rows, and with weights too large to count as cached."""
+    g = Sketch(seed)
+    depth, columns = g.choice([3, 67, 130]), g.choice([5, 70, 333])
+    x = g.view([g.size((1, 1, 25, 241)), depth])
+    g.check(g.epilogue(g.node("MatMul", x, g.normal((depth, columns))), [columns]), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("rest", "overwrites"),
+    [
+        ("p = MatMul(x, w)  y = Add(p, r)  z = Identity(x)", True),
+        ("p = MatMul(r, w)  y = Add(p, r)  z = Identity(x)", False),
+        ("p = MatMul(x, w)  y = Add(p, r)  z = Identity(r)", False),
+        ("p = MatMul(x, w)  y = Add(p, r)  t = Transpose(r)  z = MatMul(y, t)", False),
+        ("p = MatMul(x, w)  t = Transpose(r)  y = Sum(p, r, t)  z = Identity(x)", False),
+        ("p = MatMul(r, w)  y = Add(p, x)  z = Identity(y)", False),
+    ],
+)
+def test_a_residual_is_overwritten_only_when_spent(rest, overwrites):
+    g = Sketch(0)
+    graph = f"(float[40,40] x) => (y, z) {{ r = Softmax(x)  {rest} }}"
+    compiled = check(model(graph, weights={"w": g.normal((40, 40))}), {"x": g.normal((40, 40))})
+    out, *operands = compiled.launches[compiled.steps.index("MatMul")].kernel.store.starts
+    assert (out in operands) == overwrites
