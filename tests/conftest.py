@@ -1,5 +1,7 @@
 import pytest
 
+import benchmarks  # noqa: F401  (it turns off the oracles' telemetry before any test imports them)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _no_compile_cache():

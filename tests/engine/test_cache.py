@@ -59,9 +59,7 @@ def test_a_hit_in_another_process_parses_and_compiles_nothing(cache, path):
         subprocess.run(command, cwd=Path(__file__).parents[2], check=True)
 
 
-@pytest.mark.parametrize("copies", [True, False])
-def test_a_hit_depends_on_contents_alone(cache, path, compiles, monkeypatch, copies):
-    monkeypatch.setattr(entry, "COPY_PACKED_WEIGHTS", copies)
+def test_a_hit_depends_on_contents_alone(cache, path, compiles):
     Session(path)
     moved = shutil.copytree(path.parent, path.parent.with_name("moved"))
     shutil.rmtree(path.parent)

@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 import pytest
 
-from engine import DeviceError, ModelError, Session, external_files, resolve_device
+from engine import DeviceError, ModelError, Session, compiler, external_files, resolve_device
 from engine.cpu import program
 from engine.runtime import arena
 from tests.engine.models import session
@@ -53,9 +53,16 @@ def test_dropping_a_session_frees_its_weights_at_once(tmp_path, monkeypatch, cac
 
     for module in (program.arena, sys.modules["engine.cache.entry"]):
         monkeypatch.setattr(module, "allocate", allocate)
+    sources = []
+
+    def fallbacks(compiled, backend):
+        sources.append(compiled.source)
+        return compiler.fallbacks(compiled, backend)
+
+    monkeypatch.setattr("engine.session.fallbacks", fallbacks)
     made = Session(Weighty().save(tmp_path / "m.onnx"), cache_dir=tmp_path if cached else "off")
     Weighty().check(made)
-    blocks.append(weakref.ref(made._source.data.obj))
+    blocks.append(weakref.ref(sources.pop().data.obj))
     gc.disable()
     try:
         del made

@@ -14,7 +14,8 @@ IMAGES = model(
         stem = Conv<pads=[1, 1, 1, 1], strides=[2, 2]>(image, first)
         active = HardSwish(stem)
         wide = Conv<pads=[1, 1, 1, 1]>(active, second)
-        deep = Conv<pads=[1, 1, 1, 1], group=32>(wide, depthwise)
+        point = Conv(wide, pointwise)
+        deep = Conv<pads=[1, 1, 1, 1], group=32>(point, depthwise)
         joined = Add(deep, active)
         features = MaxPool<kernel_shape=[2, 2]>(joined)
         mean = GlobalAveragePool(features)
@@ -24,6 +25,7 @@ IMAGES = model(
     weights={
         "first": normal(32, 3, 3, 3) / 5,
         "second": normal(32, 32, 3, 3) / 17,
+        "pointwise": normal(32, 32, 1, 1) / 6,
         "depthwise": normal(32, 1, 3, 3) / 3,
         "dense": normal(32, 10) / 6,
     },
