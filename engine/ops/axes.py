@@ -1,6 +1,6 @@
 """Axis arguments, which count from the back when negative."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import SupportsIndex, SupportsInt
 
 
@@ -16,6 +16,10 @@ def normalize_axes(axes: Iterable[SupportsIndex | SupportsInt], rank: int) -> tu
     """In the order given. No axis may appear twice."""
     given = [int(axis) for axis in axes]
     normalized = tuple(normalize_axis(axis, rank) for axis in given)
-    if len(set(normalized)) < len(normalized):
-        raise ValueError(f"axes {given} repeat an axis")
+    require_distinct(normalized, given)
     return normalized
+
+
+def require_distinct(axes: Sequence[int], as_written: Sequence[int]) -> None:
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"axes {list(as_written)} repeat an axis")

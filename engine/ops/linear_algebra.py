@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import re
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from engine.dims import Shape, product
 from engine.ops import spelling
-from engine.ops.claims import CHECK, broadcast, is_static, require_equal, require_rank
+from engine.ops.claims import CHECK, Shaped, broadcast, is_static, require_equal, require_rank
 from engine.ops.namespace import Array, Namespace
 from engine.ops.precision import widened
-from engine.ops.shapes import Assumptions, Operand
+from engine.ops.shapes import Assumptions, Operand, UnknowableError
 from engine.ops.table import lowering, op, shape_of
 
 if TYPE_CHECKING:
@@ -80,7 +81,34 @@ def _swap_last_axes(g: Builder, x: Value) -> Any:
 @op("Einsum")
 @widened
 def einsum(xp: Namespace, *operands: Array, equation: str) -> Array:
+    _check_ranks(equation, operands)
     return xp.einsum(equation.replace(" ", ""), *operands, optimize=len(operands) > 1)
+
+
+@shape_of(einsum)
+def einsum_shape(assume: Assumptions, *operands: Operand, equation: str) -> NoReturn:
+    _check_ranks(equation, operands)
+    raise UnknowableError
+
+
+def einsum_terms(equation: str, operands: int) -> list[str]:
+    """The subscripts of each operand. Raises ValueError for a malformed equation."""
+    left, _, result = equation.replace(" ", "").partition("->")
+    terms = left.split(",")
+    for term in (*terms, result):
+        if not re.fullmatch("[a-zA-Z]*", term.replace("...", "", 1)):
+            raise ValueError(f"equation {equation!r} has the malformed term {term!r}")
+    require_equal(CHECK, len(terms), operands, f"the number of terms in equation {equation!r}")
+    letters = result.replace("...", "")
+    if len(set(letters) & set(left)) < len(letters):
+        raise ValueError(f"the result of equation {equation!r} repeats or invents a subscript")
+    return terms
+
+
+def _check_ranks(equation: str, operands: tuple[Shaped, ...]) -> None:
+    for term, operand in zip(einsum_terms(equation, len(operands)), operands, strict=True):
+        named, what = len(term.replace("...", "")), f"the operand for {term!r}"
+        require_rank(operand, what, named, None if "..." in term else named)
 
 
 @op("Det")

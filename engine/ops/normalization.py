@@ -9,7 +9,14 @@ from engine.dims import Shape
 from engine.ops import spelling
 from engine.ops.axes import normalize_axis
 from engine.ops.choices import check_choice
-from engine.ops.claims import CHECK, require_at_least, require_rank, require_stretch
+from engine.ops.claims import (
+    CHECK,
+    is_static,
+    require_at_least,
+    require_rank,
+    require_shape,
+    require_stretch,
+)
 from engine.ops.joining import pad_with
 from engine.ops.namespace import Array, Namespace
 from engine.ops.precision import dtype_of, widen, widened
@@ -187,6 +194,8 @@ def instance_normalization(
     factor = g.Div(
         _channel_parameter(g, scale, wide, "the scale"), _deviation(g, variance, epsilon)
     )
+    if scale.shape and bias.shape and is_static((*scale.shape, *bias.shape)):
+        require_shape(CHECK, bias.shape, scale.shape, "the bias, which goes with the scale,")
     y = g.Add(g.Mul(centred, factor), _channel_parameter(g, bias, wide, "the bias"))
     return spelling.as_type_of(g, y, x)
 

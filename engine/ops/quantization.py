@@ -8,11 +8,11 @@ import ml_dtypes
 import numpy as np
 from onnx.helper import np_dtype_to_tensor_dtype
 
-from engine.dims import Shape, ceil_divide
+from engine.dims import Shape, ceil_divide, product
 from engine.ops.axes import normalize_axis
 from engine.ops.broadcasting import along
 from engine.ops.cast import cast
-from engine.ops.claims import CHECK, require_shape
+from engine.ops.claims import CHECK, is_static, require_shape
 from engine.ops.namespace import Array, Namespace
 from engine.ops.precision import dtype_of, is_float, value_range, widen
 from engine.ops.private import PRIVATE
@@ -100,7 +100,12 @@ def dequantize(
 
 
 @shape_of(quantize_linear, dequantize_linear)
-def unchanged_shape(assume: Assumptions, x: Operand, *_: Operand | None, **__: int) -> Shape:
+def unchanged_shape(
+    assume: Assumptions, x: Operand, *parameters: Operand | None, axis: int = 1, **_: int
+) -> Shape:
+    # A single scale serves the whole tensor, whatever the axis says.
+    if any(p and is_static(p.shape) and product(p.shape) != 1 for p in parameters):
+        normalize_axis(axis, x.ndim)
     return x.shape
 
 

@@ -6,7 +6,7 @@ from engine.dims import Shape
 from engine.ops.axes import normalize_axis
 from engine.ops.choices import check_choice, choose
 from engine.ops.claims import CHECK, require_at_least, require_at_most, require_shape
-from engine.ops.gather import element_index, gather_nd_shape, tuple_index
+from engine.ops.gather import element_index, gather_elements_shape, gather_nd_shape, tuple_index
 from engine.ops.namespace import Array, Namespace
 from engine.ops.precision import is_float, widen
 from engine.ops.shapes import Assumptions, Operand
@@ -33,8 +33,24 @@ def scatter_elements(
     axis: int = 0,
     reduction: str = "none",
 ) -> Array:
-    require_shape(CHECK, updates.shape, indices.shape, "updates")
+    scatter_elements_shape(CHECK, data, indices, updates, axis=axis, reduction=reduction)
     return _scatter(xp, data, element_index(xp, data, indices, axis), updates, reduction)
+
+
+@shape_of(scatter_elements)
+def scatter_elements_shape(
+    assume: Assumptions,
+    data: Operand,
+    indices: Operand,
+    updates: Operand,
+    *,
+    axis: int = 0,
+    reduction: str = "none",
+) -> Shape:
+    _ufunc(reduction, data)
+    require_shape(assume, updates.shape, indices.shape, "updates")
+    gather_elements_shape(assume, data, indices, axis=axis)
+    return data.shape
 
 
 @op("ScatterND")

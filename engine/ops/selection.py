@@ -1,9 +1,11 @@
 """Choosing and reordering elements by their values."""
 
 import math
+from typing import NoReturn
 
 import numpy as np
 
+from engine.dims import Shape
 from engine.ops.axes import normalize_axis
 from engine.ops.broadcasting import along
 from engine.ops.claims import (
@@ -16,7 +18,8 @@ from engine.ops.claims import (
 )
 from engine.ops.namespace import Array, HostArray, Namespace
 from engine.ops.precision import is_float, widen
-from engine.ops.table import op
+from engine.ops.shapes import Assumptions, Operand, UnknowableError
+from engine.ops.table import op, shape_of
 
 
 @op("TopK", host=["k"])
@@ -32,6 +35,18 @@ def top_k(
     keys = _ordered_integers(xp, xp.moveaxis(x, axis, -1))
     indices = xp.moveaxis(_smallest(xp, ~keys if largest else keys, count), -1, axis)
     return xp.take_along_axis(x, indices, axis), indices.astype(np.int64, copy=False)
+
+
+@shape_of(top_k)
+def top_k_shape(
+    assume: Assumptions, x: Operand, k: Operand, *, axis: int = -1, **_: int
+) -> list[Shape]:
+    axis = normalize_axis(axis, x.ndim)
+    counts = k.dims()
+    require_scalar(k, "k")
+    require_at_least(assume, counts[0], 0, "k")
+    require_at_most(assume, counts[0], x.shape[axis], "k")
+    return [(*x.shape[:axis], counts[0], *x.shape[axis + 1 :])] * 2
 
 
 def _ordered_integers(xp: Namespace, x: Array) -> Array:
@@ -84,6 +99,16 @@ def compress(xp: Namespace, x: Array, condition: Array, *, axis: int | None = No
     return xp.take(x, xp.flatnonzero(condition[: x.shape[axis]]), axis)
 
 
+@shape_of(unique, compress)
+def selected_shape(
+    assume: Assumptions, x: Operand, *_: Operand, axis: int | None = None, **__: int
+) -> NoReturn:
+    """How many are selected depends on the data, but a wrong axis shows without them."""
+    if axis is not None:
+        normalize_axis(axis, x.ndim)
+    raise UnknowableError
+
+
 @op("NonZero")
 def non_zero(xp: Namespace, x: Array) -> Array:
     # For a scalar, too, there is a row for each axis: none.
@@ -102,6 +127,20 @@ def one_hot(
     hot = xp.expand_dims(indices.astype(np.int64), axis)
     position = along(xp.arange(classes), axis, hot.ndim)
     return xp.where(xp.where(hot < 0, hot + classes, hot) == position, values[1:], values[:1])
+
+
+@shape_of(one_hot)
+def one_hot_shape(
+    assume: Assumptions, indices: Operand, depth: Operand, values: Operand, *, axis: int = -1
+) -> Shape:
+    axis = normalize_axis(axis, indices.ndim + 1)
+    if is_float(depth.dtype):
+        raise UnknowableError
+    classes = depth.dims()
+    require_scalar(depth, "depth")
+    require_shape(assume, values.shape, (2,), "values")
+    require_at_least(assume, classes[0], 0, "depth")
+    return (*indices.shape[:axis], classes[0], *indices.shape[axis:])
 
 
 @op("ReverseSequence")

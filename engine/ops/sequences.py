@@ -1,13 +1,14 @@
 """Sequences, which are lists, and optionals, which are their element or None."""
 
 from itertools import pairwise
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from engine.ops.axes import normalize_axis
 from engine.ops.namespace import Array, HostArray, Namespace
-from engine.ops.table import op
+from engine.ops.shapes import Assumptions, Operand, UnknowableError
+from engine.ops.table import op, shape_of
 
 
 @op("SequenceEmpty")
@@ -52,6 +53,15 @@ def split_to_sequence(
     bounds = _bounds(np.array(1) if split is None else split, x.shape[axis])
     parts = [x[(slice(None),) * axis + (slice(*pair),)] for pair in pairwise(bounds)]
     return parts if keepdims or split is not None else [part.squeeze(axis) for part in parts]
+
+
+@shape_of(split_to_sequence)
+def split_to_sequence_shape(
+    assume: Assumptions, x: Operand, split: Operand | None, *, axis: int, keepdims: int
+) -> NoReturn:
+    """A sequence has no shape, so this only checks the axis."""
+    normalize_axis(axis, x.ndim)
+    raise UnknowableError
 
 
 @op("ConcatFromSequence")

@@ -1,5 +1,7 @@
 """Fourier transforms and mel filters. Complex numbers are pairs along a last axis."""
 
+from typing import NoReturn
+
 import numpy as np
 
 from engine.dims import Shape
@@ -20,9 +22,7 @@ def dft(
     inverse: int = 0,
     onesided: int = 0,
 ) -> Array:
-    along = normalize_axis(-2 if axis is None else axis.item(), x.ndim)
-    if along == x.ndim - 1:
-        raise ValueError(f"axis {along} holds the real and imaginary parts")
+    along = _signal_axis(-2 if axis is None else axis.item(), x.ndim)
     length = None if dft_length is None else dft_length.item()
     signal = _from_pairs(widen(x))
     if not inverse:
@@ -30,6 +30,26 @@ def dft(
     if onesided:
         return xp.fft.irfft(signal, length, along)[..., None].astype(x.dtype)
     return _to_pairs(xp, xp.fft.ifft(signal, length, along)).astype(x.dtype)
+
+
+@shape_of(dft)
+def dft_shape(
+    assume: Assumptions,
+    x: Operand,
+    dft_length: Operand | None = None,
+    axis: Operand | None = None,
+    **_: int,
+) -> NoReturn:
+    for given in [-2] if axis is None else axis.ints():
+        _signal_axis(given, x.ndim)
+    raise UnknowableError
+
+
+def _signal_axis(axis: int, rank: int) -> int:
+    axis = normalize_axis(axis, rank)
+    if axis == rank - 1:
+        raise ValueError(f"axis {axis} holds the real and imaginary parts")
+    return axis
 
 
 @op("STFT", host=["frame_step", "frame_length"])

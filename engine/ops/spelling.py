@@ -6,8 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from engine.dims import Shape
 from engine.ops.claims import CHECK, is_static, require_shape
+from engine.ops.namespace import Array, HostArray, Namespace
 from engine.ops.precision import is_float, is_narrow_float
+from engine.ops.private import PRIVATE
+from engine.ops.shapes import Assumptions, Operand
+from engine.ops.table import op, shape_of
 
 if TYPE_CHECKING:
     from engine.graph.builder import Builder
@@ -46,4 +51,19 @@ def per_channel(g: Builder, vector: Value, x: Value, what: str) -> Any:
         if vector.shape is not None and is_static((*channels, *vector.shape)):
             require_shape(CHECK, vector.shape, channels, what)
             return g.Reshape(vector, [*channels, *[1] * len(x.shape[2:])], allowzero=1)
-    return g.Reshape(vector, g.Concat(g.Shape(x, start=1, end=2), ones, axis=0), allowzero=1)
+    length = g.Shape(x, start=1, end=2)
+    checked = g.RequireChannels(vector, length, what=what, domain=PRIVATE)
+    return g.Reshape(checked, g.Concat(length, ones, axis=0), allowzero=1)
+
+
+@op("RequireChannels", domain=PRIVATE, host=["channels"])
+def require_channels(xp: Namespace, vector: Array, channels: HostArray, *, what: str) -> Array:
+    require_shape(CHECK, vector.shape, tuple(channels.tolist()) or (1,), what)
+    return vector
+
+
+@shape_of(require_channels)
+def require_channels_shape(
+    assume: Assumptions, vector: Operand, channels: Operand, *, what: str
+) -> Shape:
+    return require_shape(assume, vector.shape, tuple(channels.dims()) or (1,), what)

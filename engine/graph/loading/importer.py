@@ -16,7 +16,7 @@ from engine.graph.loading import checks, control_flow
 from engine.graph.loading.arguments import as_constant, bind_arguments
 from engine.graph.loading.call import Call
 from engine.graph.loading.inference import guess_shapes, infer_outputs
-from engine.graph.loading.modes import check_modes
+from engine.graph.loading.modes import check_modes, check_without_ranks
 from engine.graph.loading.order import node_name, runnable_order
 from engine.graph.loading.schemas import Schema, define, read_opsets
 from engine.graph.loading.scope import Scope
@@ -82,6 +82,7 @@ class Importer:
         try:
             if schema:
                 check_modes(call)
+                check_without_ranks(call)
             if call.definition.is_standard("Constant"):
                 checks.check_count(call, "attributes", len(call.attributes), 1, 1)
                 return [as_constant(value, self._tensors) for value in call.attributes.values()]

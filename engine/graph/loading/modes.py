@@ -1,4 +1,4 @@
-"""The values that text attributes may take, which ONNX's schemas give only in prose.
+"""The values that attributes may take, which ONNX's schemas give only in prose.
 
 An operator's function sees a wrong one at its first run, if the data lead it there, and a function
 body from ONNX takes it for one of the right ones. So they are checked at load.
@@ -8,7 +8,9 @@ from collections.abc import Collection, Mapping
 
 from engine.graph.loading.call import Call
 from engine.ops import resize, sampling, scatter, text
+from engine.ops.axes import require_distinct
 from engine.ops.choices import check_choice
+from engine.ops.linear_algebra import einsum_terms
 
 _LOSS = {"reduction": ("none", "sum", "mean")}
 
@@ -52,3 +54,19 @@ def check_modes(call: Call) -> None:
     for name, allowed in _MODES.get(call.definition.name, {}).items():
         if name in call.attributes:
             check_choice(name, call.attributes[name].s.decode(), allowed)
+
+
+def check_without_ranks(call: Call) -> None:
+    """Faults that show even if ranks are unknown, when no shape rule runs. Raises ValueError."""
+    if call.definition.is_standard("Einsum"):
+        einsum_terms(call.attributes["equation"].s.decode(), len(call.inputs))
+    elif call.definition.is_standard("Unsqueeze"):
+        axes = _constant_axes(call)
+        require_distinct(axes, axes)
+
+
+def _constant_axes(call: Call) -> list[int]:
+    if "axes" in call.attributes:
+        return list(call.attributes["axes"].ints)
+    axes = call.inputs[-1]
+    return axes.constant.ravel().tolist() if axes and axes.constant is not None else []

@@ -16,6 +16,11 @@ def drop_identity(g: Rewriter, node: Node) -> Value | None:
     return node.inputs[0]
 
 
+@rule("inferd.RequireChannels")
+def drop_guarded_check(g: Rewriter, node: Node) -> Value | None:
+    return node.inputs[0] if node.has_proven_shapes else None
+
+
 @rule("Dropout")
 def drop_dropout(g: Rewriter, node: Node) -> Sequence[Value] | None:
     """Its shapes are proved only outside training mode."""

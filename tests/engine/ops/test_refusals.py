@@ -40,7 +40,7 @@ REFUSALS = [
     ("MaxPool", [IMAGE], {"kernel_shape": [2, 2], "strides": [0, 1]}, "strides is 0"),
     ("LayerNormalization", [ramp(2, 3), ramp(4)], {}, "the scale has shape [4]"),
     ("InstanceNormalization", [IMAGE, ramp(5), ramp(3)], {}, "shape [5], but must have [3]"),
-    ("InstanceNormalization", [IMAGE, ramp(1), ramp(3)], {"any_rank": True}, "is 1, but must be 3"),
+    ("InstanceNormalization", [IMAGE, ramp(1), ramp(3)], {"any_rank": True}, "the scale has"),
     ("Attention", [ramp(1, 2, 4)] * 3, {}, "q_num_heads is required"),
     ("Attention", [IMAGE, IMAGE, IMAGE, ramp(3, 4)], {}, "the mask has shape [3, 4]"),
 ]

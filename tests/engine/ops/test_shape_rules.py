@@ -29,7 +29,7 @@ WITH_RULES = """
     Expand Flatten Gather GatherElements GatherND GlobalAveragePool GlobalMaxPool Identity
     LayerNormalization LogSoftmax MatMul MaxPool Pad Range ReduceMax ReduceMean ReduceMin
     ReduceProd ReduceSum Reshape RMSNormalization RotaryEmbedding ScatterND Shape Size Slice
-    Softmax Split Squeeze Tile Transpose Trilu Unsqueeze
+    Softmax Split Squeeze Tile TopK ScatterElements Transpose Trilu Unsqueeze
 """.split()  # noqa: SIM905
 
 
