@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from engine.dims import Shape
 from engine.ops.choices import choose
-from engine.ops.claims import CHECK, require_at_least, require_multiple, require_shape
+from engine.ops.claims import CHECK, Shaped, require_at_least, require_multiple, require_shape
 from engine.ops.namespace import NUMPY, Array, HostArray, Namespace
 from engine.ops.precision import dtype_of
 from engine.ops.private import PRIVATE
-from engine.ops.table import op
+from engine.ops.shapes import Assumptions
+from engine.ops.table import op, shape_of
 
 
 class Format(NamedTuple):
@@ -26,12 +28,21 @@ class Format(NamedTuple):
 def dequantize_packed(
     xp: Namespace, x: HostArray, *, format: str, shape: Sequence[int], output_dtype: int = 1
 ) -> Array:
-    elements, size, decode = choose("format", format, formats())
-    require_at_least(CHECK, min(shape, default=-1), 0, "each size in shape")
-    require_multiple(CHECK, shape[-1], elements, "the last size in shape")
-    require_shape(CHECK, x.shape, (math.prod(shape) // elements * size,), "x")
+    dequantize_packed_shape(CHECK, x, format=format, shape=shape)
+    _, size, decode = formats()[format]
     values = decode(np.ascontiguousarray(x).reshape(-1, size)) if x.size else np.empty(0)
     return xp.asarray(values.reshape(shape).astype(dtype_of(output_dtype), copy=False))
+
+
+@shape_of(dequantize_packed)
+def dequantize_packed_shape(
+    assume: Assumptions, x: Shaped, *, format: str, shape: Sequence[int], **_: int
+) -> Shape:
+    elements, size, _decode = choose("format", format, formats())
+    require_at_least(assume, min(shape, default=-1), 0, "each size in shape")
+    require_multiple(assume, shape[-1], elements, "the last size in shape")
+    require_shape(assume, x.shape, (math.prod(shape) // elements * size,), "x")
+    return tuple(shape)
 
 
 @op("SplitBytes", domain=PRIVATE)
