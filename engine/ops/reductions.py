@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
     from engine.graph.ir import Value
 
 Axes = tuple[int, ...]
+
+# From this many elements, a call for each row costs little beside its arithmetic.
+_WIDE_ROW = 1024
 
 
 def reduced_axes(rank: int, axes: Sequence[int] | None, noop_with_empty_axes: int = 0) -> Axes:
@@ -197,7 +201,17 @@ def running_shape(assume: Assumptions, x: Operand, axis: Operand, **_: Any) -> S
     return x.shape
 
 
-def _declare_running(name: str, accumulate: str, neutral: int) -> None:
+def _accumulate(xp: Namespace, ufunc: str, method: str, terms: Array) -> Array:
+    """Along axis 0. numpy walks it once for each column, so wide rows are combined whole."""
+    if terms[:1].size < _WIDE_ROW or abs(terms.strides[-1]) != terms.itemsize:
+        return getattr(xp, method)(terms, 0)
+    totals = terms.copy(order="K")
+    for previous, row in pairwise(totals):
+        getattr(xp, ufunc)(previous, row, out=row)
+    return totals
+
+
+def _declare_running(name: str, ufunc: str, method: str, neutral: int) -> None:
     @op(name, host=["axis"])
     def run(
         xp: Namespace, x: Array, axis: HostArray, *, exclusive: int = 0, reverse: int = 0
@@ -205,14 +219,14 @@ def _declare_running(name: str, accumulate: str, neutral: int) -> None:
         require_scalar(axis, "axis")
         along = normalize_axis(axis.item(), x.ndim)
         direction = slice(None, None, -1 if reverse else 1)
-        terms = xp.swapaxes(widen(x), along, -1)[..., direction]
+        terms = xp.swapaxes(widen(x), along, 0)[direction]
         if exclusive:
-            terms = xp.concatenate([xp.full_like(terms[..., :1], neutral), terms[..., :-1]], -1)
-        totals = getattr(xp, accumulate)(terms, -1)[..., direction]
-        return xp.swapaxes(totals, along, -1).astype(x.dtype, copy=False)
+            terms = xp.concatenate([xp.full_like(terms[:1], neutral), terms[:-1]])
+        totals = _accumulate(xp, ufunc, method, terms)[direction]
+        return xp.swapaxes(totals, along, 0).astype(x.dtype, copy=False)
 
     shape_of(run)(running_shape)
 
 
-_declare_running("CumSum", "cumsum", neutral=0)
-_declare_running("CumProd", "cumprod", neutral=1)
+_declare_running("CumSum", "add", "cumsum", neutral=0)
+_declare_running("CumProd", "multiply", "cumprod", neutral=1)

@@ -55,7 +55,7 @@ def _ordered_integers(xp: Namespace, x: Array) -> Array:
         return x
     x = widen(x)
     magnitudes = xp.abs(x).view(f"i{x.itemsize}")
-    return xp.where(x < 0, -magnitudes, magnitudes)
+    return magnitudes * (1 - 2 * (x < 0).view(np.int8))
 
 
 def _smallest(xp: Namespace, keys: Array, count: int) -> Array:
@@ -63,10 +63,13 @@ def _smallest(xp: Namespace, keys: Array, count: int) -> Array:
     if count == 0 or 4 * count > keys.shape[-1]:
         return xp.argsort(keys, -1, kind="stable")[..., :count]
     limit = xp.partition(keys, count - 1, -1)[..., count - 1 : count]
-    below, tied = keys < limit, keys == limit
-    room = count - xp.sum(below, -1, keepdims=True)
-    chosen = below | (tied & (xp.cumsum(tied, -1) <= room))
-    places = xp.nonzero(chosen)[-1].reshape(*keys.shape[:-1], count)
+    chosen = xp.flatnonzero(keys <= limit)
+    if chosen.size > limit.size * count:
+        # More tie for the last place than there is room for, so the first of them win.
+        below, tied = keys < limit, keys == limit
+        room = count - xp.sum(below, -1, keepdims=True)
+        chosen = xp.flatnonzero(below | (tied & (xp.cumsum(tied, -1) <= room)))
+    places = (chosen % keys.shape[-1]).reshape(*keys.shape[:-1], count)
     order = xp.argsort(xp.take_along_axis(keys, places, -1), -1, kind="stable")
     return xp.take_along_axis(places, order, -1)
 
