@@ -199,7 +199,10 @@ def _attention_block(node: Node) -> _Block | None:
     while (step := made_by(scores, "Mul", "Div")) and (factor := [*step.reads()][1].scalar):
         scores, scale = next(step.reads()), scale * factor if step.name == "Mul" else scale / factor
     product = made_by(scores, "MatMul")
-    if not (product and masked and masked.axes[1] == -1 and scores.shape == weights.shape):
+    if not (product and masked and scores.shape == weights.shape):
+        return None
+    batch_axis, token_axis = masked.axes
+    if token_axis != -1 or batch_axis == -2:  # a `[queries, keys]` mask is not about padding
         return None
     q, k = product.reads()
     return _Block((q, k, v), scale, masked) if math.isfinite(scale) else None

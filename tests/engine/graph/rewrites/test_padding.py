@@ -142,6 +142,22 @@ def test_other_masks_take_another_plan(outputs, mask):
     assert_same(Session(proto.SerializeToString()).run(None, given), compiled.reference(given))
 
 
+@pytest.mark.parametrize("batch", [(), (3,), (WIDTH, 2)])
+def test_a_mask_of_queries_by_keys_is_not_padding(batch):
+    """With as many tokens as features, its shape alone does not tell."""
+    shape, rank = [*batch, WIDTH, WIDTH], len(batch)
+    proto = model(
+        f"""(float{shape} x, float[{WIDTH}, {WIDTH}] keep) => (y) {{
+            q = MatMul(x, wq)  k = MatMul(x, wk)  v = MatMul(x, wv)  {BIAS}
+            kt = Transpose <perm = {[*range(rank), rank + 1, rank]}> (k)
+            s = MatMul(q, kt)  h = Add(s, bias)  w = Softmax(h)  y = MatMul(w, v) }}""",
+        weights=WEIGHTS | {"low": np.float32(-3.4e38)},
+    )
+    x = np.random.default_rng(2).standard_normal(shape, np.float32) / 4
+    given = {"x": x, "keep": np.tri(WIDTH, dtype=np.float32)}
+    assert packed_layers(proto, given, keys_only=True) == 0
+
+
 def test_a_bad_token_under_padding_is_refused():
     given = feeds(RIGHT)
     given["ids"][2, 4] = 777
