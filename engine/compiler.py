@@ -56,29 +56,33 @@ def compile_model(
 
 def fallbacks(compiled: CompiledModel, backend: CpuBackend) -> list[Callable[[], Plan]]:
     """What makes the plans to try next when a run breaks a guard. The last assumes nothing."""
-    source = compiled.source
-
-    def plan(is_compiled: bool) -> Plan:
-        graph = load(*source).graph
-        made = (
-            Plan(rewrite(graph, packs_tokens=False), NUMPY, backend)
-            if is_compiled
-            else Plan(graph, NUMPY)
-        )
-        del graph
-        _give_back_memory(source)
-        return made
-
-    # An unusual mask, such as one with an empty row, is no reason to do without kernels.
-    kinds = [True, False] if compiled.packs_tokens else [False]
-    return [cache(partial(plan, is_compiled)) for is_compiled in kinds]
+    makers = [partial(_general_plan, compiled.source)]
+    if compiled.packs_tokens:
+        # An unusual mask, such as one with an empty row, is no reason to do without kernels.
+        makers.insert(0, partial(_unpacked_plan, compiled.source, backend))
+    return [cache(make) for make in makers]
 
 
-def _compile(source: Source, backend: CpuBackend) -> CompiledModel:
+def _unpacked_plan(source: Source, backend: CpuBackend) -> Plan:
+    return _compile(source, backend, may_pack_tokens=False).plan
+
+
+def _general_plan(source: Source) -> Plan:
+    plan = Plan(load(*source).graph, NUMPY)
+    _give_back_memory(source)
+    return plan
+
+
+def _compile(source: Source, backend: CpuBackend, may_pack_tokens: bool = True) -> CompiledModel:
     loaded = load(*source)
-    graph = rewrite(loaded.graph)
+    signature, graph = loaded.signature, rewrite(loaded.graph, may_pack_tokens)
     packs_tokens = any(node.name == "inferd.RealTokens" for node in graph.nodes)
-    return CompiledModel(loaded.signature, Plan(graph, NUMPY, backend), source, packs_tokens)
+    del loaded
+    _give_back_memory(source)  # before the weights are laid out for kernels, which doubles them
+    plan = Plan(graph, NUMPY, backend)
+    del graph
+    _give_back_memory(source)
+    return CompiledModel(signature, plan, source, packs_tokens)
 
 
 def _find(
