@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from engine.dims import product
+from engine.dims import Dim, product
 from engine.graph.ir import Graph, Node, Value
 from engine.runtime.formula import Formula, Traced, Tracer
 
@@ -145,22 +145,30 @@ def _is_separable(first: Group, second: Group) -> bool:
     """A plain 1x1 convolution with a per-channel activation, and then a small depthwise one."""
     if not (first.anchor and second.anchor and second.anchor.name == "Conv"):
         return False
-    (x, matrix, _), taps = first.anchor.operands(), second.anchor.operands()[1]
-    channels, options = matrix.shape[0], second.anchor.attributes
-    is_plain = matrix.shape[1:] == (x.shape[1], 1, 1) and first.anchor.output.shape == (
-        x.shape[0],
-        channels,
-        *x.shape[2:],
-    )
+    channels = first.anchor.output.operand.shape[1]
     return (
-        is_plain
-        and not any(first.anchor.attributes["pads"] or ())
-        and options["group"] == channels == taps.shape[0]
+        _is_pointwise(first.anchor)
         and channels % _SEPARABLE_CHANNELS == 0
-        and product(taps.shape[2:]) in range(2, _MOST_SEPARABLE_TAPS + 1)
-        and all(
-            value.operand.shape[-3:] == (channels, 1, 1)
-            and product(value.operand.shape) == channels
-            for value in first.operands
-        )
+        and all(_is_per_channel(value, channels) for value in first.operands)
+        and _is_small_depthwise(second.anchor, channels)
     )
+
+
+def _is_pointwise(conv: Node) -> bool:
+    """Whether each pixel of the result is one matrix times the same pixel of an image."""
+    x, weights, _ = conv.operands()
+    return (
+        weights.shape[1:] == (x.shape[1], 1, 1)
+        and conv.output.operand.shape[2:] == x.shape[2:]
+        and not any(conv.attributes["pads"] or ())
+    )
+
+
+def _is_per_channel(value: Value, channels: Dim) -> bool:
+    return value.operand.shape in ((channels, 1, 1), (1, channels, 1, 1))
+
+
+def _is_small_depthwise(conv: Node, channels: Dim) -> bool:
+    filters, _, *kernel = conv.operands()[1].shape
+    is_depthwise = bool(conv.attributes["group"] == filters == channels)
+    return is_depthwise and product(kernel) in range(2, _MOST_SEPARABLE_TAPS + 1)

@@ -178,29 +178,34 @@ class MatMul(Kernel):
         for first, column in self._tiles(k, row_count, columns):
             panel = k.pointer(self.panels) + panels_offset + column * panel_depth
             product = tiles.Product(a, a_rows + first, depth, panel, tile, width, (taps, tap_count))
-            height, results = smaller(row_count - first, tiles.ROWS), k.variable(0)
+            height = smaller(row_count - first, tiles.ROWS)
+            start = k.variable(0)  # of this panel's results in the tile
             with k.when(~is_one_row):
                 for row in k.range(height):
                     self._prefetch(places(first + row), column)
-                # Each tile fetches its share of the next panel.
+                # Each tile fetches its share of the next panel, unless all are cached already.
                 ahead = panel + width * panel_depth + first // tiles.ROWS * prefetched
-                product.emit(k, height, *((panel, 0) if self.rows_first else (ahead, pace)))
+                if self.rows_first:
+                    product.emit(k, height)
+                else:
+                    product.emit(k, height, ahead, pace)
             with k.when(is_one_row):
-                results.value = (column - columns[0]) % (tiles.PANELS_FOR_ONE_ROW * width)
-                with k.when(results.value.equals(0)):
+                # The first of every few panels computes them all, and the rest only store.
+                start.value = (column - columns[0]) % (tiles.PANELS_FOR_ONE_ROW * width)
+                with k.when(start.value.equals(0)):
                     product.emit_one_row(k, (columns[1] - column + width - 1) // width)
             for row in k.range(height):
-                line, total = tile + results.value + row * width, self.columns.total
-                self.store.write_panel(k, places(first + row), column, line, width, total)
+                line = tile + start.value + row * width
+                self.store.write_panel(
+                    k, places(first + row), column, line, width, self.columns.total
+                )
 
     def _tiles(
         self, k: Task, rows: Index, columns: tuple[Index, Index]
     ) -> Iterator[tuple[Expr, Expr]]:
         """The first row and column of each."""
-        firsts, panels = (
-            partial(k.range, 0, rows, tiles.ROWS),
-            partial(k.range, *columns, self.width),
-        )
+        firsts = partial(k.range, 0, rows, tiles.ROWS)
+        panels = partial(k.range, *columns, self.width)
         if self.rows_first:
             return ((first, column) for first in firsts() for column in panels())
         return ((first, column) for column in panels() for first in firsts())

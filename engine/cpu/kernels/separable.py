@@ -55,8 +55,9 @@ class Separable(Kernel):
 
     @property
     def scratch(self) -> Dim:
-        rows = self.bands.size * self.window.strides[0] + self.window.extents[0]
+        rows = (self.bands.size - 1) * self.window.strides[0] + self.window.extents[0]
         length = self.x_size[1] + self.window.pads_before[1] + self.window.pads_after[1]
+        # Each cell has a panel of products, one of activations, and an int64 offset.
         return rows * length * (2 * self.width + 2)
 
     def emit(self, k: Task) -> None:
@@ -69,25 +70,25 @@ class Separable(Kernel):
         first, end = larger(top, 0), smaller(top + rows, height)
         pitch = (left + length + right) * self.width
         padded, products = k.scratch, k.scratch + rows * pitch
+        table = (products + rows * pitch).cast(INT64)
 
-        self._multiply(
-            k, image, channel, (first, end), products, (products + rows * pitch).cast(INT64)
-        )
+        self._multiply(k, image, channel, (first, end), products, table)
         parameters = [(k.pointer(x) + channel).load(self.width) for x in self.parameters]
-        zeros = k.constant(0, lanes=self.width)
         for row in k.range(rows):
             line, y = padded + row * pitch, top + row
             filled = ((y >= first) & (y < end)).where(length, 0)
-            for column in k.range(left):
-                (line + column * self.width).store(zeros)
+            self._clear(k, line, 0, left)
             for column in k.range(filled):
                 product = products + ((y - first) * length + column) * self.width
                 inputs = [product.load(self.width), *parameters]
                 value = emit_formula(k, self.activation, inputs).splat(self.width)
                 (line + (left + column) * self.width).store(value)
-            for column in k.range(left + filled, left + length + right):
-                (line + column * self.width).store(zeros)
+            self._clear(k, line, left + filled, left + length + right)
         self._convolve(k, image, channel, band, padded, pitch)
+
+    def _clear(self, k: Task, line: Pointer, first: Index, end: Index) -> None:
+        for column in k.range(first, end):
+            (line + column * self.width).store(k.constant(0, lanes=self.width))
 
     def _multiply(
         self,
@@ -98,6 +99,7 @@ class Separable(Kernel):
         out: Pointer,
         table: Pointer,
     ) -> None:
+        """The 1x1 convolution of a range of `rows`. `table` is room for each pixel's offset."""
         length, count = k.size(self.x_size[1]), k.variable(0)
         for y in k.range(*rows):
             for x in k.range(length):
