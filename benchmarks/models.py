@@ -1,11 +1,12 @@
 """Check and time whole models beside onnxruntime and OpenVINO."""
 
+import statistics
 import time
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
-from benchmarks import options, peers, zoo
+from benchmarks import options, peers, timing, zoo
 from benchmarks.comparison import Loader, compare, fastest, load_session, ratio, session_run
 from benchmarks.report import Report, Row, cell, milliseconds
 from benchmarks.tensors import Feed
@@ -19,7 +20,7 @@ FIGURE_STYLES = {
     "in kernels": ".0%",
     "load s": ".2f",
 }
-_PROFILED_RUNS = 3
+_PROFILED_SECONDS = 0.2
 
 
 class _Ours:
@@ -40,9 +41,15 @@ class _Ours:
         return session_run(self.session, feed)
 
     def kernel_share(self, feed: Feed) -> float:
-        steps = [step for _ in range(_PROFILED_RUNS) for step in self.session.profile(feed)]
-        in_kernels = sum(step.seconds for step in steps if step.kernel is not None)
-        return in_kernels / (sum(step.seconds for step in steps) or 1.0)
+        """The median over runs, once the peers' threads have stopped spinning, as for the times."""
+        time.sleep(timing.PAUSE_SECONDS)
+        profiles, deadline = [], time.perf_counter() + _PROFILED_SECONDS
+        while not profiles or time.perf_counter() < deadline:
+            profiles.append(self.session.profile(feed))
+        return statistics.median(
+            sum(step.seconds for step in steps if step.kernel) / sum(step.seconds for step in steps)
+            for steps in profiles
+        )
 
 
 def measure(model: zoo.Model, threads: int, seconds: float) -> Iterator[Row]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -79,8 +80,8 @@ class Program:
             if profile is None:
                 failed = self._executor.execute(address, arrays, 0)
             else:
-                times = np.zeros(len(self._steps), np.int64)
-                failed = self._executor.execute(address, arrays, times.ctypes.data)
+                times = array("q", bytes(8 * len(self._steps)))
+                failed = self._executor.execute(address, arrays, times.buffer_info()[0])
                 profile.append(self._profile(times, sizes))
             if failed:
                 raise self._failure(failed - 1, int(workspace[:16].view(np.int64)[1]), sizes)
@@ -88,10 +89,10 @@ class Program:
             ARENAS.give_back(workspace)
         return outputs
 
-    def _profile(self, nanoseconds: HostArray, sizes: Sizes) -> Iterator[StepProfile]:
+    def _profile(self, nanoseconds: Sequence[int], sizes: Sizes) -> Iterator[StepProfile]:
         size = self._evaluating(sizes)
         for (label, kernel, flops, _), time in zip(self._steps, nanoseconds, strict=True):
-            yield StepProfile(label, kernel, int(time) / 1e9, size(flops))
+            yield StepProfile(label, kernel, time / 1e9, size(flops))
 
     def _failure(self, step: int, culprit: int, sizes: Sizes) -> InputError:
         label, _, _, explain = self._steps[step]
@@ -216,9 +217,9 @@ def _gather(
     *starts, end = accumulate(map(arena.aligned, lengths), initial=0)
     first = arena.allocate(end)
     for buffer, start, length in zip(rest, starts, lengths, strict=True):
-        held[buffer], array = (0, start), first[start : start + length].view(buffer.dtype)
+        held[buffer], place = (0, start), first[start : start + length].view(buffer.dtype)
         if buffer.fill:
-            buffer.fill(array)
+            buffer.fill(place)
         else:
-            array[:] = constants[buffer].ravel()
+            place[:] = constants[buffer].ravel()
     return [first, *(constants[buffer] for buffer in large)], held

@@ -1,6 +1,8 @@
 """Sequences without their padding: the real tokens of a batch, one after another."""
 
+from functools import lru_cache
 from itertools import pairwise, starmap
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,8 @@ from engine.ops.shapes import Assumptions, Operand
 from engine.ops.softmax import softmax
 from engine.ops.table import op, shape_of
 
+_LARGEST_REMEMBERED = 512  # tokens
+
 
 @op("RealTokens", domain=PRIVATE, host=["mask"])
 def real_tokens(xp: Namespace, mask: HostArray, *, first_is_real: int) -> tuple[HostArray, ...]:
@@ -22,6 +26,23 @@ def real_tokens(xp: Namespace, mask: HostArray, *, first_is_real: int) -> tuple[
     unpacked. A mask with other values than 0 and 1, or with a row that has no 1 where one is
     needed, gives no tokens at all, which a guard refuses.
     """
+    if mask.size <= _LARGEST_REMEMBERED:
+        ones, answer = _without_padding(mask.shape, mask.dtype)
+        if mask.tobytes() == ones:
+            return answer
+    return _real_tokens(mask, first_is_real)
+
+
+@lru_cache(maxsize=256)
+def _without_padding(
+    shape: tuple[int, ...], dtype: np.dtype[Any]
+) -> tuple[bytes, tuple[HostArray, ...]]:
+    """A lone text has no padding, and runs too briefly to hide a dozen calls of numpy."""
+    ones = np.ones(shape, dtype)
+    return ones.tobytes(), _real_tokens(ones, first_is_real=True)
+
+
+def _real_tokens(mask: HostArray, first_is_real: int) -> tuple[HostArray, ...]:
     real, (batch, length) = mask == 1, mask.shape
     counts = real.cumsum(axis=1)
     needed = counts[:, :1] if first_is_real else counts[:, -1:]
