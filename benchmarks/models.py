@@ -43,8 +43,9 @@ class _Ours:
     def kernel_share(self, feed: Feed) -> float:
         """The median over runs, once the peers' threads have stopped spinning, as for the times."""
         time.sleep(timing.PAUSE_SECONDS)
-        profiles, deadline = [], time.perf_counter() + _PROFILED_SECONDS
-        while not profiles or time.perf_counter() < deadline:
+        deadline = time.perf_counter() + _PROFILED_SECONDS
+        profiles = [self.session.profile(feed)]
+        while time.perf_counter() < deadline:
             profiles.append(self.session.profile(feed))
         return statistics.median(
             sum(step.seconds for step in steps if step.kernel) / sum(step.seconds for step in steps)
