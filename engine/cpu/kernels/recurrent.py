@@ -65,8 +65,7 @@ class Strided:
         return cls(view.start, view.strides)
 
     def at(self, k: Task, *indices: Index) -> Pointer:
-        pairs = zip(indices, self.strides, strict=False)
-        return k.pointer(self.start) + sum(index * k.size(stride) for index, stride in pairs)
+        return k.pointer(self.start) + k.dot(indices, self.strides[: len(indices)])
 
 
 @dataclass(frozen=True)
