@@ -1,5 +1,6 @@
 """The array namespace that operator functions are written against."""
 
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -32,6 +33,18 @@ class Namespace:
     def to_host(self, x: Array) -> HostArray:
         """Waits for the device: only for operators whose control flow depends on data."""
         return np.asarray(x)
+
+    def resident(self, table: HostArray) -> Array:
+        """A constant that was made at load. A device keeps its copy for as long as it lives."""
+        return table
+
+    def require(self, holds: Array, explain: Callable[[], str]) -> None:
+        """Raises ValueError unless the one boolean in `holds` is true.
+
+        A device raises when the run ends, so as not to wait: the caller must go on safely.
+        """
+        if not holds:
+            raise ValueError(explain())
 
 
 NUMPY = Namespace(np, scipy.special)

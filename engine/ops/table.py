@@ -33,6 +33,10 @@ class Operator:
     function: Callable[..., Any]
     host: Sequence[str] = ()
     """Inputs whose values steer the function, and so stay in main memory on every device."""
+    on_host: bool = False
+    """It runs on numpy on every device, with all its inputs and results in main memory."""
+    reads_only_shapes: bool = False
+    """It takes its inputs wherever they are, and gives its results in main memory."""
     elementwise: bool = False
     """Inputs broadcast, and the function is a formula that can be traced and fused."""
     deterministic: bool = True
@@ -71,12 +75,17 @@ def op(
     domain: str = "",
     since: int = 1,
     host: Sequence[str] = (),
+    on_host: bool = False,
+    reads_only_shapes: bool = False,
     elementwise: bool = False,
     deterministic: bool = True,
 ) -> Callable[[Function], Function]:
     """Declare an operator function."""
     return lambda f: _register(
-        f, Operator(name, domain, since, f, host, elementwise, deterministic)
+        f,
+        Operator(
+            name, domain, since, f, host, on_host, reads_only_shapes, elementwise, deterministic
+        ),
     )
 
 
