@@ -23,6 +23,7 @@ from engine.graph.loading.files import (
 from engine.graph.rewrites import rewrite
 from engine.ops.namespace import NUMPY
 from engine.runtime.plan import Plan
+from engine.runtime.work import Work
 from engine.signature import Signature
 
 SMALLEST_CACHED = 4096
@@ -35,6 +36,7 @@ class CompiledModel(NamedTuple):
     source: Source
     """Kept out of memory, for `fallbacks`."""
     packs_tokens: bool
+    work: Work
 
 
 def compile_model(
@@ -79,10 +81,10 @@ def _compile(source: Source, backend: CpuBackend, may_pack_tokens: bool = True) 
     packs_tokens = any(node.name == "inferd.RealTokens" for node in graph.nodes)
     del loaded
     _give_back_memory(source)  # before the weights are laid out for kernels, which doubles them
-    plan = Plan(graph, NUMPY, backend)
+    plan, work = Plan(graph, NUMPY, backend), Work(graph)
     del graph
     _give_back_memory(source)
-    return CompiledModel(signature, plan, source, packs_tokens)
+    return CompiledModel(signature, plan, source, packs_tokens, work)
 
 
 def _find(

@@ -19,3 +19,19 @@ class InputError(EngineError, ValueError):
 
 class DeviceError(EngineError):
     """The requested device cannot be used."""
+
+
+class LimitError(EngineError):
+    """A run would pass a limit, which the message names. Trying again will not help."""
+
+
+class BudgetError(LimitError):
+    """Other runs hold the memory that this one needs. It may succeed once they have ended."""
+
+
+class DeadlineError(EngineError):
+    """A run took all the time that it was given, or was sure to."""
+
+
+class CancelledError(EngineError):
+    """`Limits.cancel` stopped a run."""

@@ -12,10 +12,13 @@ from typing import Any
 import numpy as np
 
 from engine.compiler import compile_model, fallbacks
+from engine.cpu.allocator import metered, out_of_memory
 from engine.cpu.backend import CpuBackend
 from engine.cpu.threads import MAX_THREADS, available_cores
 from engine.errors import DeviceError, InputError
+from engine.limits import UNLIMITED, Limits
 from engine.runtime.arena import ARENAS
+from engine.runtime.footprint import footprint
 from engine.runtime.plan import Plan
 from engine.runtime.sizes import GuardError
 from engine.runtime.steps import Profile, StepProfile
@@ -63,14 +66,37 @@ class Session:
         self.inputs, self.outputs = self._signature.inputs, self._signature.outputs
         self._classes = [spec.classes if zip_maps else None for spec in self.outputs]
         self._fallbacks = fallbacks(compiled, backend)
+        self._work, self._source = compiled.work, compiled.source
+        self._plans = {self._plan: 0}
+        """Those made so far, with their bytes once these have been counted."""
         self._lock = threading.Lock()
         self._gives_results_as_they_are = all(self._plan.output_is_new) and not any(self._classes)
         weakref.finalize(self, ARENAS.release)  # the spare ones may have grown for this model
 
-    def run(self, output_names: Sequence[str] | None, feeds: Mapping[str, Any]) -> list[Any]:
+    @property
+    def memory(self) -> int:
+        """The bytes that the session holds now. They grow if a run needs another plan."""
+        for plan in [plan for plan, size in self._plans.copy().items() if not size]:
+            self._plans[plan] = footprint([plan])
+        return sum(self._plans.values()) + self._source.resident_size
+
+    def bounded_work(self, feeds: Mapping[str, Any]) -> int | None:
+        """A bound on a run's arithmetic plus bytes moved, or None if its shapes prove none."""
+        try:
+            return self._work.bound(self._signature.bind(feeds))
+        except InputError:
+            return 0  # the run would fail at once
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        feeds: Mapping[str, Any],
+        *,
+        limits: Limits | None = None,
+    ) -> list[Any]:
         """The named outputs, or all of them in the model's order. They belong to the caller."""
         selected = self._signature.select(output_names)
-        results, plan = self._run(self._signature.bind(feeds), None)
+        results, plan = self._run(self._signature.bind(feeds), None, limits)
         if self._gives_results_as_they_are and plan is self._plan and not output_names:
             return results
         unclaimed = dict(enumerate(plan.output_is_new))  # one that is named twice is new only once
@@ -86,18 +112,25 @@ class Session:
         rest = elapsed - sum(step.seconds for step in steps)
         return [*steps, StepProfile("between steps", None, rest)]
 
-    def _run(self, inputs: list[Any], profile: Profile | None) -> tuple[list[Any], Plan]:
+    def _run(
+        self, inputs: list[Any], profile: Profile | None, limits: Limits | None = None
+    ) -> tuple[list[Any], Plan]:
         plan, failures = self._plan, 0
         while True:
             try:
-                return plan.run(inputs, profile), plan
+                if limits:
+                    limits.check()
+                elif not plan.calls_operators:  # kernels state their needs, with no need to count
+                    return plan.run(inputs, profile), plan
+                return metered(limits or UNLIMITED, plan.run, inputs, profile), plan
             except GuardError:
                 # Made on demand, since each takes as much memory again and few models need one.
                 with self._lock:
                     plan = self._fallbacks[failures]()
+                    self._plans.setdefault(plan, 0)
                 failures += 1
             except MemoryError:
-                raise InputError("these inputs need more memory than the machine has") from None
+                raise out_of_memory() from None
 
 
 def _deliver(result: Any, is_new: bool, classes: Sequence[Any] | None) -> Any:

@@ -9,11 +9,12 @@ from collections.abc import Callable
 from functools import cache, cached_property
 
 from engine.cpu import threads
+from engine.cpu.clock import must_stop, nanoseconds
 from engine.cpu.codegen.function import Function
 from engine.cpu.codegen.jit import MachineCode
 from engine.cpu.codegen.target import host
 from engine.cpu.codegen.values import BYTE, INT64, Pointer
-from engine.cpu.kernel import WORKSPACE
+from engine.cpu.kernel import METER, WORKSPACE
 
 STEPS, THREADS, POOL, ARRAYS, SCRATCH_OFFSET, SCRATCH_BYTES = range(HEADER_WORDS := 6)
 STEP_WORDS = 3
@@ -32,10 +33,12 @@ class Executor:
 
     @cached_property
     def execute(self) -> Callable[[int, tuple[object, ...], int], int]:
-        """`execute(table, arrays, times)` gives 0, or the number from 1 of the step that failed.
+        """`execute(table, arrays, times)` gives 0, or the number from 1 of the step that failed,
+        or in which the run had to stop.
 
-        Base 0 is the null address, and base `n` the data of `arrays[n - 1]`, the first being the
-        workspace. Unless it is null, `times` receives each step's nanoseconds. The GIL is released.
+        Base 0 is the null address, and base `n` the data of `arrays[n - 1]`, the first two being
+        the workspace and the meter. Unless it is null, `times` receives each step's nanoseconds.
+        The GIL is released.
         """
         return _SIGNATURE(self._code.address)
 
@@ -60,7 +63,7 @@ def _write() -> Function:
     for _ in f.while_(lambda: (done.value < table[STEPS]) & failed[0].equals(0)):
         step = table + position.value
         with f.when(timed):
-            started.value = threads.nanoseconds(f)
+            started.value = nanoseconds(f)
         threads.run_tasks(
             f,
             pool,
@@ -73,7 +76,9 @@ def _write() -> Function:
             scratch_bytes=table[SCRATCH_BYTES],
         )
         with f.when(timed):
-            times[done.value] = threads.nanoseconds(f) - started.value
+            times[done.value] = nanoseconds(f) - started.value
+        with f.when(must_stop(f, Pointer.at(bases[METER], INT64))):
+            failed[0] = 1
         position.value += step[2]
         done.value += 1
     threads.count_run(pool, -1)

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
+from engine.cpu.clock import must_stop
 from engine.cpu.codegen.function import Function
 from engine.cpu.codegen.jit import MachineCode
 from engine.cpu.codegen.target import Target
@@ -23,6 +24,9 @@ from engine.runtime.view import Address, Loops
 
 WORKSPACE = 1
 """The base whose first two words say whether a kernel failed, and on what value."""
+
+METER = 2
+"""The base that holds the words of the run's meter."""
 
 ELEMENTS_PER_TASK = 4096
 """Enough light work to be worth handing to another thread."""
@@ -150,6 +154,10 @@ class Task(Function):
             status = Pointer.at(self._bases[WORKSPACE], INT64)
             status[0], status[1] = 1, culprit
         self.return_if(condition)
+
+    def poll(self) -> None:
+        """End this task if the run must stop. For a loop that can make one task last seconds."""
+        self.return_if(must_stop(self, Pointer.at(self._bases[METER], INT64)))
 
     def share(self, *cuts: Blocks) -> list[tuple[Index, Index]]:
         """This task's (begin, end) in each range. Neighbouring tasks differ in the last one."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from array import array
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,9 +14,11 @@ import numpy as np
 
 from engine.cpu import executor
 from engine.cpu.codegen.target import Target
-from engine.cpu.kernel import WORKSPACE, Kernel
+from engine.cpu.kernel import METER, WORKSPACE, Kernel
+from engine.cpu.threads import MAX_TASKS
 from engine.dims import Dim, Symbol, evaluate, new_symbol, symbols_in
-from engine.errors import InputError
+from engine.errors import InputError, LimitError
+from engine.meter import current
 from engine.ops.namespace import HostArray
 from engine.runtime import arena
 from engine.runtime.arena import ARENAS
@@ -28,6 +31,7 @@ THREADS = new_symbol()
 
 _ABSOLUTE = 0  # the base of constants
 _LARGE_CONSTANT = 2**20  # bytes
+_UNCOUNTED = 2**14  # bytes, for which a run is too short to ask
 _STATUS_BYTES = arena.ALIGNMENT  # at the start of the workspace
 
 
@@ -72,10 +76,13 @@ class Program:
         ]
 
     def __call__(self, inputs: list[Any], sizes: Sizes, profile: Profile | None) -> list[Any]:
-        _table, address, workspace_bytes, shapes = self._layouts[sizes]
+        _table, address, workspace_bytes, footprint, shapes = self._layouts[sizes]
+        meter = current()
+        if footprint > _UNCOUNTED:
+            meter.require(footprint)
         outputs = [*starmap(np.empty, shapes)]
         workspace = ARENAS.borrow(workspace_bytes)
-        arrays = (workspace, *map(np.ascontiguousarray, inputs), *outputs)
+        arrays = (workspace, meter.array, *map(np.ascontiguousarray, inputs), *outputs)
         try:
             if profile is None:
                 failed = self._executor.execute(address, arrays, 0)
@@ -84,6 +91,7 @@ class Program:
                 failed = self._executor.execute(address, arrays, times.buffer_info()[0])
                 profile.append(self._profile(times, sizes))
             if failed:
+                meter.limits.check()
                 raise self._failure(failed - 1, int(workspace[:16].view(np.int64)[1]), sizes)
         finally:
             ARENAS.give_back(workspace)
@@ -104,8 +112,9 @@ class Program:
         return partial(evaluate, values=dict(values))
 
 
-_Layout: TypeAlias = tuple[HostArray, int, int, list[tuple[Sizes, np.dtype[Any]]]]
-"""The executor's table, its address, the workspace's size, and each output's shape and dtype."""
+_Layout: TypeAlias = tuple[HostArray, int, int, int, list[tuple[Sizes, np.dtype[Any]]]]
+"""The executor's table, its address, the bytes of the workspace without and with the outputs, and
+each output's shape and dtype."""
 
 
 class _Layouts(Memo[Sizes, _Layout]):
@@ -131,14 +140,14 @@ class _Layouts(Memo[Sizes, _Layout]):
         buffers = dict.fromkeys(buffer for launch in launches for buffer in launch.buffers)
         self._blocks, held = _gather([x for x in buffers if x.fill or x in constants], constants)
         arrays = [*inputs, *(view.buffer for view in outputs)]
-        bases = {buffer: base for base, buffer in enumerate(arrays, start=WORKSPACE + 1)}
+        bases = {buffer: base for base, buffer in enumerate(arrays, start=METER + 1)}
         slots = arena.assign_slots(
             [x.buffers for x in launches], buffers.keys() - held.keys() - bases.keys()
         )
         first_block, first_slot = len(self._code), len(self._code) + len(self._blocks)
 
         words: list[Dim] = [0] * executor.HEADER_WORDS
-        words[executor.STEPS], words[executor.ARRAYS] = len(launches), 1 + len(arrays)
+        words[executor.STEPS], words[executor.ARRAYS] = len(launches), METER + len(arrays)
         places: dict[int, int] = {}
         for number, launch in enumerate(launches):
             start = len(words)
@@ -167,21 +176,28 @@ class _Layouts(Memo[Sizes, _Layout]):
             words,
             [buffer.size * buffer.dtype.itemsize for buffer in slots],
             [0, *(4 * launch.kernel.scratch for launch in launches)],
+            [0, *(launch.kernel.tasks for launch in launches)],
             *(view.shape for view in outputs),
         )
 
     def compute(self, key: Sizes) -> _Layout:
-        table, buffer_bytes, scratch_bytes, *shapes = self._numbers((*key, self._machine.threads))
+        numbers = self._numbers((*key, self._machine.threads))
+        table, buffer_bytes, scratch_bytes, tasks, *shapes = numbers
         slot_bytes = np.zeros(self._slot_of_buffer.max(initial=-1) + 1, np.int64)
         np.maximum.at(slot_bytes, self._slot_of_buffer, buffer_bytes)
         *offsets, end = accumulate(map(arena.aligned, slot_bytes.tolist()), initial=_STATUS_BYTES)
+        scratch, threads = arena.aligned(int(scratch_bytes.max())), self._machine.threads
+        outputs = [*zip((tuple(shape.tolist()) for shape in shapes), self._dtypes, strict=True)]
+        workspace = end + scratch * threads
+        footprint = workspace + sum(math.prod(shape) * dtype.itemsize for shape, dtype in outputs)
+        current().refuse_above(footprint)
+        if tasks.max() > MAX_TASKS:
+            raise LimitError(f"a step of the run has over {MAX_TASKS:,} tasks, which is the limit")
         addresses = [x.address for x in self._code] + [x.ctypes.data for x in self._blocks]
         table[self._placed] += np.array([*addresses, *offsets], np.int64)[self._place_of_word]
-        scratch, threads = arena.aligned(int(scratch_bytes.max())), self._machine.threads
         table[executor.SCRATCH_OFFSET], table[executor.SCRATCH_BYTES] = end, scratch
         table[executor.THREADS], table[executor.POOL] = threads, self._executor.pool(threads)
-        outputs = [*zip((tuple(shape.tolist()) for shape in shapes), self._dtypes, strict=True)]
-        return table, table.ctypes.data, end + scratch * threads, outputs
+        return table, table.ctypes.data, workspace, footprint, outputs
 
 
 class _Numbers:

@@ -10,16 +10,18 @@ import ctypes
 import math
 import os
 import threading
-import time
 from functools import cache
 from pathlib import Path
 
+from engine.cpu.clock import must_stop, nanoseconds
 from engine.cpu.codegen.function import Function
 from engine.cpu.codegen.jit import MachineCode
 from engine.cpu.codegen.target import host
 from engine.cpu.codegen.values import INT64, Expr, Index, Pointer, larger, smaller
+from engine.cpu.kernel import METER
 
 MAX_THREADS = 256
+MAX_TASKS = 2**31 - 1
 
 _SPIN_NANOSECONDS = 200_000  # longer than the gap between one run and the next
 _RECORD = 16  # words that keep two threads' records on different cache lines
@@ -97,12 +99,6 @@ def count_run(pool: Pointer, change: int) -> None:
     (pool + _ACTIVE_RUNS).atomic("add", change)
 
 
-def nanoseconds(f: Function) -> Expr:
-    now = f.stack(INT64, 2)
-    f.call("clock_gettime", time.CLOCK_MONOTONIC, now)
-    return now[0] * 10**9 + now[1]
-
-
 def run_tasks(
     f: Function,
     pool: Pointer,
@@ -115,13 +111,18 @@ def run_tasks(
     scratch: Expr,
     scratch_bytes: Expr,
 ) -> None:
-    """Emit code that runs every task, on this thread and on as many workers as are free."""
+    """Emit code that runs every task, on this thread and on as many workers as are free.
+
+    Once the run must stop, no further task begins.
+    """
     seats = f.stack(INT64, _RECORD * MAX_THREADS)
     fair_share = larger(pool[_CORES] // (pool + _ACTIVE_RUNS).atomic_load(), 1)
     count = f.index(smaller(smaller(tasks, threads), fair_share))
     with f.when(count.equals(1)):
-        for task in f.range(tasks):
-            f.call(kernel, arguments, bases, task, scratch)
+        task, meter = f.variable(0), Pointer.at(bases[METER], INT64)
+        for _ in f.while_(lambda: (task.value < tasks) & ~must_stop(f, meter)):
+            f.call(kernel, arguments, bases, task.value, scratch)
+            task.value += 1
     with f.when(count > 1):
         for number in f.range(count):
             seat = seats + number * _RECORD
@@ -172,7 +173,8 @@ def _work() -> MachineCode:
     (seat,) = f.parameters
     own, number, count = seat + _RANGE, seat[_NUMBER], seat[_SEATS]
     distance = f.variable(0)  # how many seats along from this one to look
-    for _ in f.while_(lambda: distance.value < count):
+    meter = Pointer.at(Pointer.at(seat[_BASES], INT64)[METER], INT64)
+    for _ in f.while_(lambda: (distance.value < count) & ~must_stop(f, meter)):
         other = own + ((number + distance.value) % count - number) * _RECORD
         found = other.atomic_load()
         first, end = found >> 32, found & _END
@@ -181,9 +183,7 @@ def _work() -> MachineCode:
             distance.value += 1
         with f.when((first < end) & is_own), f.when(own.replace(found, _range(first + 1, end))):
             f.call(seat[_KERNEL], seat[_ARGUMENTS], seat[_BASES], first, seat[_SCRATCH])
-        middle = (
-            first + end
-        ) // 2  # neighbouring tasks stay together: each prefetches for the next
+        middle = (first + end) // 2  # neighbours stay together: each prefetches for the next
         with f.when((first < end) & ~is_own), f.when(other.replace(found, _range(first, middle))):
             own.atomic("xchg", _range(middle, end))
             distance.value = f.index(0)

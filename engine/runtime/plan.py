@@ -57,6 +57,7 @@ class Plan:
     def __init__(self, graph: Graph, xp: Namespace, backend: Backend | None = None) -> None:
         planner = _Planner(graph, xp, backend)
         self.run = planner.function(silences_numpy=planner.calls_operators)
+        self.calls_operators = planner.calls_operators
         self.output_is_new = [
             value in planner.compiled and value not in graph.outputs[:index]
             for index, value in enumerate(graph.outputs)

@@ -13,6 +13,7 @@ from engine.cpu.codegen.target import Target
 
 _lock = threading.Lock()  # LLVM's global context serves one thread at a time
 _library_numbers = itertools.count()  # a library's name can never be used again
+_LINKING_BYTES = 2**14  # about what part-filled pages and the linker's records add to the code
 
 
 class MachineCode:
@@ -29,6 +30,9 @@ class MachineCode:
 
     def __setstate__(self, state: tuple[bytes, Mapping[str, Loaded]]) -> None:
         self._link(*state)
+
+    def __sizeof__(self) -> int:
+        return len(self._image) + _LINKING_BYTES
 
     def _link(self, image: bytes, callees: Mapping[str, Loaded]) -> None:
         self._image, self._callees = image, callees

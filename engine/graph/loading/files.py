@@ -78,6 +78,10 @@ class Source(NamedTuple):
     def size(self) -> int:
         return sum(map(len, self.contents))
 
+    @property
+    def resident_size(self) -> int:
+        return sum(len(content) for content in self.contents if isinstance(content, bytes))
+
     def page_out(self) -> None:
         for content in self.contents:
             page_out(content)

@@ -19,12 +19,13 @@ import onnx
 
 from engine.cpu.backend import CpuBackend
 from engine.cpu.codegen.target import host
-from engine.cpu.kernel import WORKSPACE
+from engine.cpu.kernel import METER, WORKSPACE
 from engine.cpu.lowering.context import Context
 from engine.dims import as_symbol, evaluate
 from engine.errors import InputError
 from engine.graph.load import load, read
 from engine.graph.rewrites import rewrite
+from engine.meter import current
 from engine.ops.namespace import NUMPY
 from engine.runtime.plan import Plan
 from engine.runtime.view import Address
@@ -173,8 +174,8 @@ class _Run:
 
     def _launch(self, launch, target, memory):
         kernel, status = launch.kernel, np.zeros(2, np.int64)
-        bases = np.zeros(WORKSPACE + 1, np.int64)
-        bases[WORKSPACE] = status.ctypes.data
+        bases = np.zeros(METER + 1, np.int64)
+        bases[WORKSPACE], bases[METER] = status.ctypes.data, current().array.ctypes.data
         words = []
         for argument in kernel.arguments:
             if isinstance(argument, Address):

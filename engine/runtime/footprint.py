@@ -1,0 +1,45 @@
+"""How much memory a plan holds."""
+
+import gc
+import sys
+from collections.abc import Iterable
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from engine.ops.namespace import Namespace
+from engine.ops.table import Operator
+
+_OF_THE_PROCESS = (type, ModuleType, Namespace, Operator)
+
+
+def footprint(roots: Iterable[object]) -> int:
+    """The bytes of all that the roots keep alive. Mapped files count in full."""
+    seen: dict[int, object] = {}
+    pending, total = [*roots], 0
+    while pending:
+        thing = pending.pop()
+        if id(thing) not in seen and not isinstance(thing, _OF_THE_PROCESS):
+            seen[id(thing)] = thing
+            size, parts = _open(thing)
+            total += size
+            pending += parts
+    return total
+
+
+def _open(thing: Any) -> tuple[int, Iterable[object]]:
+    """An object's own bytes, and the objects that it holds."""
+    if isinstance(thing, np.ndarray):
+        items = [*thing.flat] if thing.dtype.hasobject and thing.base is None else []
+        return sys.getsizeof(thing), [thing.base, *items]
+    if isinstance(thing, memoryview):
+        return thing.nbytes, ()
+    if hasattr(type(thing), "__cuda_array_interface__"):
+        return (thing.nbytes, ()) if thing.base is None else (0, [thing.base])
+    if isinstance(thing, FunctionType):
+        # A generated function has globals of its own, and any other those of its module.
+        own = {} if thing.__globals__.get("__name__") in sys.modules else thing.__globals__
+        named = (value for name, value in own.items() if name != "__builtins__")
+        return sys.getsizeof(thing), [thing.__code__, thing.__closure__, *named]
+    return sys.getsizeof(thing), gc.get_referents(thing)
