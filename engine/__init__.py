@@ -2,11 +2,15 @@
 
 # First, because lowerings import the graph, and the graph imports parts of this package.
 from engine import ops  # noqa: F401
+from engine.batching.merging import Batching
+from engine.cpu.threads import available_cores
 from engine.errors import (
     BudgetError,
     CancelledError,
     DeadlineError,
     DeviceError,
+    DeviceLostError,
+    DeviceMemoryError,
     EngineError,
     InputError,
     LimitError,
@@ -17,14 +21,17 @@ from engine.graph.load import external_files
 from engine.graph.loading.schemas import supported_operators
 from engine.limits import Limits, MemoryBudget, machine_memory
 from engine.runtime.steps import StepProfile
-from engine.session import Session, resolve_device
+from engine.session import Session, device_memory, resolve_device
 from engine.signature import ValueSpec
 
 __all__ = [
+    "Batching",
     "BudgetError",
     "CancelledError",
     "DeadlineError",
     "DeviceError",
+    "DeviceLostError",
+    "DeviceMemoryError",
     "EngineError",
     "InputError",
     "LimitError",
@@ -35,6 +42,8 @@ __all__ = [
     "StepProfile",
     "UnsupportedModelError",
     "ValueSpec",
+    "available_cores",
+    "device_memory",
     "external_files",
     "machine_memory",
     "resolve_device",

@@ -21,6 +21,14 @@ class DeviceError(EngineError):
     """The requested device cannot be used."""
 
 
+class DeviceMemoryError(DeviceError):
+    """The device's memory is full. The same call may succeed once other sessions are dropped."""
+
+
+class DeviceLostError(DeviceError):
+    """The device has failed, and nothing in this process can use it again."""
+
+
 class LimitError(EngineError):
     """A run would pass a limit, which the message names. Trying again will not help."""
 

@@ -6,11 +6,13 @@ import threading
 import time
 import weakref
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from engine.batching.running import Answer, Batch, Request
 from engine.compiler import compile_model, fallbacks
 from engine.cpu.allocator import metered, out_of_memory
 from engine.cpu.backend import CpuBackend
@@ -30,6 +32,12 @@ def resolve_device(device: str) -> str:
     if device not in ("auto", "cpu"):
         raise DeviceError(f"device {device!r} is not available; this version runs on 'cpu'")
     return "cpu"
+
+
+def device_memory(device: str) -> int | None:
+    """The bytes of the device's own memory, or None for a device that uses the machine's."""
+    resolve_device(device)
+    return None
 
 
 class Session:
@@ -65,6 +73,7 @@ class Session:
         self._signature, self._plan = compiled.signature, compiled.plan
         self.inputs, self.outputs = self._signature.inputs, self._signature.outputs
         self._classes = [spec.classes if zip_maps else None for spec in self.outputs]
+        self.batching = compiled.batching
         self._fallbacks = fallbacks(compiled, backend)
         self._work, self._source = compiled.work, compiled.source
         self._plans = {self._plan: 0}
@@ -102,6 +111,19 @@ class Session:
         unclaimed = dict(enumerate(plan.output_is_new))  # one that is named twice is new only once
         return [_deliver(results[i], unclaimed.pop(i, False), self._classes[i]) for i in selected]
 
+    def run_many(
+        self, requests: Sequence[Request], *, limits: Limits | None = None
+    ) -> list[Answer]:
+        """For each `(output_names, feeds)`, what `run` would return or raise.
+
+        Those with the same `batching.key` run as one. `limits` are for all of them together.
+        """
+        alone, merged = partial(self.run, limits=limits), partial(self._run_merged, limits)
+        return Batch(requests, self._signature, self._classes, alone, merged).answers(self.batching)
+
+    def _run_merged(self, limits: Limits | None, inputs: list[Any]) -> list[Any]:
+        return self._run(inputs, None, limits, may_fall_back=False)[0]
+
     def profile(self, feeds: Mapping[str, Any]) -> list[StepProfile]:
         """Run once, and time each step. The last entry is all the time between steps."""
         profile: Profile = []
@@ -113,7 +135,11 @@ class Session:
         return [*steps, StepProfile("between steps", None, rest)]
 
     def _run(
-        self, inputs: list[Any], profile: Profile | None, limits: Limits | None = None
+        self,
+        inputs: list[Any],
+        profile: Profile | None,
+        limits: Limits | None = None,
+        may_fall_back: bool = True,
     ) -> tuple[list[Any], Plan]:
         plan, failures = self._plan, 0
         while True:
@@ -124,6 +150,8 @@ class Session:
                     return plan.run(inputs, profile), plan
                 return metered(limits or UNLIMITED, plan.run, inputs, profile), plan
             except GuardError:
+                if not may_fall_back:
+                    raise
                 # Made on demand, since each takes as much memory again and few models need one.
                 with self._lock:
                     plan = self._fallbacks[failures]()

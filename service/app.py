@@ -2,8 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import lru_cache
+from time import perf_counter
 
 from fastapi import Depends, FastAPI
 from fastapi.exceptions import RequestValidationError
@@ -15,12 +18,18 @@ from starlette.types import Receive, Scope, Send
 from engine import EngineError, resolve_device
 from service.api import health, infer, models
 from service.api.access import Access
-from service.api.failures import Failure, failure_response
+from service.api.call import Call
+from service.api.failures import FAILURE, Failure, failure_response
+from service.budgets import Budgets
 from service.errors import NotReadyError, ServiceError, StoreError
+from service.logs import fields
+from service.metrics import Metrics
 from service.registry import Registry
+from service.scheduling import Inference
 from service.settings import Settings
 from service.startup import find_sources, register_source
 from service.store import Store
+from service.workers.peers import Peers
 
 logger = logging.getLogger("inferd")
 
@@ -34,9 +43,14 @@ _EXPECTED = (
 )
 _SECONDS_BETWEEN_SWEEPS = 60
 
+# Answers a POST, given the id and the version's number or alias that its path holds.
+Answerer = Callable[[Inference, Call, str, str | None], Awaitable[None]]
+_SHORT_CUTS: dict[re.Pattern[str], Answerer] = {infer.INFER_PATH: infer.answer}
+_NEED_MODELS = ("/models",)
+
 
 class App(FastAPI):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, peers: Peers | None = None) -> None:
         super().__init__(
             title="inferd",
             summary="Upload ONNX models and run them.",
@@ -53,8 +67,13 @@ class App(FastAPI):
         logger.info("Store: %s", settings.store)
         logger.info("Device: %s", device)
         self._access = Access(settings, store)
-        self.registry = Registry(store, settings, device)
-        self.inference = infer.Inference(self.registry, settings.max_request_size)
+        self._max_request_size = settings.max_request_size
+        self._logs_every_request = settings.log_requests
+        peers = peers or Peers()
+        budgets = Budgets(settings, device, peers)
+        self.registry = Registry(store, settings, budgets, peers)
+        self.inference = Inference(self.registry, budgets)
+        self.metrics = Metrics(self.registry, self.inference.queues, peers)
         self._swept = settings.read_only or _sweep(store)
         self.is_ready = not self._sources
         self._starting: asyncio.Task[None] | None = None
@@ -66,19 +85,35 @@ class App(FastAPI):
         self.include_router(health.router)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        handler = super().__call__
-        if scope["type"] == "http":
-            request = Request(scope, receive)
-            path = scope["path"].removeprefix(scope.get("root_path", ""))
-            try:
-                self._access.check(request, path)
-                if not self.is_ready and path.startswith("/models"):
-                    await self._wait_until_ready()
-                if request.method == "POST" and (match := infer.INFER_PATH.fullmatch(path)):
-                    handler = await self.inference(request, match[1], match[2])
-            except Exception as error:
-                handler = await failure_response(request, error)
-        await handler(scope, receive, send)
+        if scope["type"] != "http":
+            return await super().__call__(scope, receive, send)
+        call = Call(scope, receive, send, self._max_request_size)
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        short_cut = _short_cut(path) if scope["method"] == "POST" else None
+        try:
+            self._access.check(call, path)
+            if not self.is_ready and path.startswith(_NEED_MODELS):
+                await self._wait_until_ready()
+            if short_cut:
+                answer, model_id, reference = short_cut
+                await answer(self.inference, call, model_id, reference)
+        except Exception as error:
+            scope["app"] = self
+            refusal = await failure_response(Request(scope), error)
+            await refusal(scope, receive, call.send)
+        else:
+            if not short_cut:
+                await super().__call__(scope, receive, call.send)
+        finally:
+            is_change = not short_cut and scope["method"] not in ("GET", "HEAD")
+            if self._logs_every_request or is_change or FAILURE in scope:
+                _log(call)
+
+    def check_ready(self) -> None:
+        if self.registry.device_fault:
+            raise NotReadyError(f"the device has failed: {self.registry.device_fault}")
+        if not self.is_ready:
+            raise NotReadyError("the models named at start-up are not loaded yet")
 
     def start(self) -> asyncio.Task[None]:
         """The registration of the models named in the settings, which begins at the first call."""
@@ -113,6 +148,23 @@ class App(FastAPI):
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+@lru_cache(maxsize=256)
+def _short_cut(path: str) -> tuple[Answerer, str, str | None] | None:
+    for pattern, answer in _SHORT_CUTS.items():
+        if match := pattern.fullmatch(path):
+            return answer, match[1], match[2]
+    return None
+
+
+def _log(call: Call) -> None:
+    """With neither the headers nor the query, which may hold a key."""
+    scope, milliseconds = call.scope, round((perf_counter() - call.began) * 1000, 3)
+    values = {"method": scope["method"], "path": scope["path"][:300], "status": call.status}
+    if FAILURE in scope:
+        values["code"], values["error"] = scope[FAILURE]
+    logger.info("Request", extra=fields(**values, ms=milliseconds))
 
 
 def _sweep(store: Store) -> bool:

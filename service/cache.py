@@ -1,64 +1,208 @@
-"""The sessions held in memory."""
+"""The sessions held in memory, within one budget for all the workers of a server."""
 
 import asyncio
-from collections import OrderedDict
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Collection, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Generic, TypeVar
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import NamedTuple
 
-T = TypeVar("T")
+from engine import DeviceMemoryError, Session
+from service.memory import return_memory
+from service.workers.peers import Peers
 
 # Loads get their own threads, so that a queue of them delays neither uploads nor runs.
-_CONCURRENT_LOADS = 4
+CONCURRENT_LOADS = 4
 
 
-class Cache(Generic[T]):
-    """Drops the least recently used entries to stay within a budget. For the event loop only.
+@dataclass(eq=False, slots=True)
+class Entry:
+    """A session, from when its load is asked for. While it has users, it stays."""
 
-    The latest entry always stays, however heavy. A run in progress keeps its own reference, so
-    dropping an entry never disturbs one.
+    key: str
+    source: str
+    users: int = 0
+    last_used: float = field(default_factory=monotonic)
+    unwanted: bool = False  # it goes with its last user
+    loading: asyncio.Task[None] | None = None
+    session: Session = field(init=False)
+    counted_bytes: int = 0  # its size when the budget was last checked
+
+
+class Holding(NamedTuple):
+    """What one worker says of one of its sessions."""
+
+    key: str
+    size: int
+    shared: int  # the part of `size` that every worker maps from the same file
+    last_used: float
+    in_use: bool
+
+
+class Cache:
+    """Drops the least recently used idle sessions to stay within budget. For the event loop only.
+
+    The latest one always stays, however large.
     """
 
-    def __init__(self, budget: int) -> None:
-        self._budget = budget
-        self._weight = 0
-        self._entries: OrderedDict[str, tuple[T, int]] = OrderedDict()
-        self._loads: dict[str, tuple[asyncio.Task[T], str]] = {}
-        self._threads = ThreadPoolExecutor(_CONCURRENT_LOADS, thread_name_prefix="inferd-load")
+    def __init__(self, budget: int, peers: Peers) -> None:
+        self.budget = budget
+        self.events: Counter[str] = Counter(hits=0, misses=0, loads=0, evictions=0)
+        self._peers = peers
+        self._entries: dict[str, Entry] = {}
+        self._threads = ThreadPoolExecutor(CONCURRENT_LOADS, thread_name_prefix="inferd-load")
+        self._turns = asyncio.Semaphore(CONCURRENT_LOADS)
+        self._crowded = False  # sessions in use kept the last trim from reaching the budget
+        self._chores: set[asyncio.Task[None]] = set()
+        peers.offer(self._holdings, self._evict, self._discard)
 
-    def __contains__(self, key: str) -> bool:
-        return key in self._entries
+    def peek(self, key: str) -> Session | None:
+        entry = self._entries.get(key)
+        return None if entry is None or entry.loading else entry.session
 
-    async def get(self, key: str, weight: int, load: Callable[[], T], source: str) -> T:
-        """The entry for `key`. However many callers wait for it, one `load` runs.
+    def hold_if_loaded(self, key: str) -> Entry | None:
+        entry = self._entries.get(key)
+        if entry is None or entry.loading:
+            return None
+        entry.users += 1
+        self.events["hits"] += 1
+        return entry
+
+    async def hold(self, key: str, load: Callable[[], Session], source: str) -> Entry:
+        """The entry for `key`, until `release`. However many callers wait, one `load` runs.
 
         `source` names the copy that `load` reads. If another copy turns out to be damaged or gone,
         that is no failure of this caller's, which then loads its own.
         """
-        while key not in self._entries:
-            if key not in self._loads:
-                self._loads[key] = asyncio.create_task(self._load(key, weight, load)), source
-            task, loading_from = self._loads[key]
+        while (entry := self.hold_if_loaded(key)) is None:
+            self.events["misses"] += 1
+            if (entry := self._entries.get(key)) is None:
+                entry = self._entries[key] = Entry(key, source)
+                entry.loading = asyncio.create_task(self._load(entry, load))
+            assert entry.loading
+            entry.users += 1
             try:
                 # A caller that gives up must not cancel the load for the others.
-                return await asyncio.shield(task)
-            except Exception:
-                if loading_from == source:
+                await asyncio.shield(entry.loading)
+                break
+            except BaseException as error:
+                self.release(entry)
+                if entry.source == source or not isinstance(error, Exception):
                     raise
-        self._entries.move_to_end(key)
-        return self._entries[key][0]
+        entry.unwanted = False
+        return entry
 
-    async def _load(self, key: str, weight: int, load: Callable[[], T]) -> T:
-        try:
-            value = await asyncio.get_running_loop().run_in_executor(self._threads, load)
-        finally:
-            del self._loads[key]
-        self._entries[key] = value, weight
-        self._weight += weight
-        while self._weight > self._budget and len(self._entries) > 1:
-            self.discard(next(iter(self._entries)))
-        return value
+    def release(self, entry: Entry) -> None:
+        entry.users -= 1
+        entry.last_used = monotonic()
+        if entry.users or entry.loading:
+            return
+        if entry.unwanted:
+            self._in_background(self._drop([entry]))
+        elif self._crowded or entry.session.memory > entry.counted_bytes:
+            self._crowded, entry.counted_bytes = False, entry.session.memory
+            self._in_background(self._trim())
 
-    def discard(self, key: str) -> None:
-        if key in self._entries:
-            self._weight -= self._entries.pop(key)[1]
+    def _in_background(self, chore: Coroutine[None, None, None]) -> None:
+        self._chores.add(task := asyncio.create_task(chore))
+        task.add_done_callback(self._chores.discard)
+
+    async def _load(self, entry: Entry, load: Callable[[], Session]) -> None:
+        loop = asyncio.get_running_loop()
+        async with self._turns:
+            try:
+                while entry.users:  # else everyone gave up before its turn came
+                    try:
+                        entry.session = await loop.run_in_executor(self._threads, load)
+                    except DeviceMemoryError:
+                        if not await self.evict_idle():
+                            raise
+                    else:
+                        entry.loading, entry.counted_bytes = None, entry.session.memory
+                        break
+            finally:
+                if entry.loading:
+                    del self._entries[entry.key]
+            if not entry.loading:
+                self.events["loads"] += 1
+                await self._trim()
+
+    async def holdings(self) -> list[Holding]:
+        """The whole server's sessions, least recently used first."""
+        return merge(each for part in await self._peers.ask(self._holdings) for each in part)
+
+    async def _trim(self) -> None:
+        holdings = await self.holdings()
+        excess = sum(each.size for each in holdings) - self.budget
+        victims = []
+        for each in holdings[:-1]:
+            if excess > 0 and not each.in_use:
+                victims.append(each.key)
+                excess -= each.size
+        if victims or excess > 0:
+            await self._peers.ask(self._evict, victims, excess > 0 and len(holdings) > 1)
+
+    async def evict_idle(self) -> bool:
+        """Make all the room that can be made. False if that is none."""
+        idle = [each.key for each in await self.holdings() if not each.in_use]
+        return any(await self._peers.ask(self._evict, idle, self._crowded))
+
+    async def discard(self, keys: Collection[str]) -> None:
+        """Drop these in every worker, each as soon as it is idle."""
+        await self._peers.ask(self._discard, keys)
+
+    # What each worker does when it is asked
+
+    async def _holdings(self) -> list[Holding]:
+        now = monotonic()
+        return [
+            Holding(
+                key,
+                entry.session.memory,
+                0,
+                now if entry.users else entry.last_used,
+                entry.users > 0,
+            )
+            for key, entry in self._entries.items()
+            if not entry.loading
+        ]
+
+    async def _evict(self, keys: Collection[str], crowded: bool) -> int:
+        chosen = [self._entries[key] for key in keys if self.peek(key)]
+        idle = [entry for entry in chosen if not entry.users]
+        self._crowded = crowded or len(idle) < len(chosen)
+        self.events["evictions"] += len(idle)
+        await self._drop(idle)
+        return len(idle)
+
+    async def _discard(self, keys: Collection[str]) -> None:
+        chosen = [self._entries[key] for key in keys if self.peek(key)]
+        for entry in chosen:
+            entry.unwanted = True
+        await self._drop(chosen)
+
+    async def _drop(self, entries: list[Entry]) -> None:
+        sessions = []
+        for entry in entries:
+            if not entry.users and self._entries.get(entry.key) is entry:
+                sessions.append(self._entries.pop(entry.key).session)
+                del entry.session  # a finished request may still point at the entry
+        if sessions:
+            await asyncio.to_thread(return_memory, sessions)
+
+
+def merge(holdings: Iterable[Holding]) -> list[Holding]:
+    """One holding for each session, whose shared bytes count once. Least recently used first."""
+    merged: dict[str, Holding] = {}
+    for each in holdings:
+        if other := merged.get(each.key):
+            each = Holding(
+                each.key,
+                each.size + other.size - min(each.shared, other.shared),
+                max(each.shared, other.shared),
+                max(each.last_used, other.last_used),
+                each.in_use or other.in_use,
+            )
+        merged[each.key] = each
+    return sorted(merged.values(), key=lambda each: each.last_used)

@@ -61,6 +61,20 @@ class NotReadyError(ServiceError):
     status, code = 503, "not_ready"
 
 
+class OverloadedError(ServiceError):
+    status, code = 503, "overloaded"
+
+
+class TimedOutError(ServiceError):
+    status, code = 504, "timeout"
+
+
+class ClientGoneError(ServiceError):
+    """Nobody receives this one. The status is what proxies log for it."""
+
+    status, code = 499, "client_gone"
+
+
 def over_limit(what: str, limit: int, flag: str) -> TooLargeError:
     return TooLargeError(f"{what} is over the limit of {ByteSize(limit).human_readable()} ({flag})")
 

@@ -2,18 +2,22 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
-from engine import ModelError, Session, ValueSpec
-from service.cache import Cache
+from engine import DeviceLostError, ModelError, Session, ValueSpec
+from service.budgets import Budgets
+from service.cache import CONCURRENT_LOADS, Cache, Entry
 from service.errors import StoreError
 from service.settings import Settings
+from service.statistics import Statistics
 from service.store import Content, History, Port, Signature, Store, Upload, Version
+from service.store.history import DEFAULT_ALIAS
+from service.workers.peers import Peers
 
 logger = logging.getLogger("inferd")
 
@@ -32,37 +36,91 @@ class Registration(NamedTuple):
 class Registry:
     """Its methods run on the event loop, and do their blocking work in threads."""
 
-    def __init__(self, store: Store, settings: Settings, device: str) -> None:
+    def __init__(self, store: Store, settings: Settings, budgets: Budgets, peers: Peers) -> None:
         self.store = store
-        self.device = device
-        self._threads = settings.threads
+        self.device = budgets.device
+        self.device_fault: str | None = None  # once set, this process can run nothing more
+        self.cache = Cache(budgets.cache_bytes, peers)
+        self.statistics = Statistics(peers, self.cache.events)
+        self._threads = budgets.threads
         self._cache_dir = settings.cache_dir
-        self._sessions: Cache[Session] = Cache(settings.cache_size)
+        self._peers = peers
+        # Compiling is slow. Some of the cache's threads stay free for the loads that requests need.
+        self._compilations = asyncio.Semaphore(CONCURRENT_LOADS // 2)
+        self._this_turn: dict[tuple[str, str | None], Version] = {}
+        peers.offer(self._warm, self._load_here)
 
     async def history(self, model_id: str) -> History:
         known = self.store.unchanged_history(model_id)
         return known or await asyncio.to_thread(self.store.history, model_id)
 
-    def is_loaded(self, version: Version) -> bool:
-        return version.digest in self._sessions
+    # Sessions
 
-    async def session(self, model_id: str, reference: str | None) -> tuple[Version, Session]:
+    def hold_if_ready(self, model_id: str, reference: str | None) -> tuple[Version, Entry] | None:
+        """What `hold` would give, if that takes no waiting."""
+        # The requests of one turn of the loop had all arrived before the first of them looked at
+        # the store, so that one look shows each of them every change that it could know of.
+        version = self._this_turn.get((model_id, reference))
+        if version is None:
+            if (history := self.store.unchanged_history(model_id)) is None:
+                return None
+            version = history.resolve(reference)
+            if not self._this_turn:
+                asyncio.get_running_loop().call_soon(self._this_turn.clear)
+            self._this_turn[model_id, reference] = version
+        entry = self.cache.hold_if_loaded(version.digest)
+        return (version, entry) if entry else None
+
+    async def hold(self, model_id: str, reference: str | None) -> tuple[Version, Entry]:
+        """A version and its session, which stays in memory until `cache.release`."""
         version = (await self.history(model_id)).resolve(reference)
-        content, load = version.content, partial(self._load_stored, version)
+        load = partial(self._open_stored, version)
         try:
-            session = await self._sessions.get(version.digest, content.size, load, content.upload)
-            return version, session
+            return version, await self._hold(version.content, load)
         except (StoreError, ModelError):
             if version.version in (await self.history(model_id)).versions:
                 raise
         # It was deleted while it loaded, so the request now means another version, or none.
-        return await self.session(model_id, reference)
+        return await self.hold(model_id, reference)
 
-    def _load_stored(self, version: Version) -> Session:
+    async def _hold(self, content: Content, load: Callable[[], Session]) -> Entry:
+        try:
+            return await self.cache.hold(content.digest(), load, content.upload)
+        except DeviceLostError as error:
+            self.device_fault = str(error)
+            raise
+
+    async def load(self, model_id: str, reference: str | None = None) -> Version:
+        """Have a version in memory in every worker, as a request would in one."""
+        version = await self._load_here(model_id, reference)  # the others then find it compiled
+        await self._peers.ask(self._load_here, model_id, reference)
+        return version
+
+    async def _load_here(self, model_id: str, reference: str | None) -> Version:
+        version, entry = await self.hold(model_id, reference)
+        self.cache.release(entry)
+        return version
+
+    async def unload(self, model_id: str) -> None:
+        """Free the memory of every version, once it is idle. A request loads one again."""
+        history = await self.history(model_id)
+        history.shown  # noqa: B018  # raises for an unknown model
+        await self.cache.discard({each.digest for each in history.versions.values()})
+
+    async def loaded(self) -> set[str]:
+        """The digests of the versions that some worker holds in memory."""
+        return {each.key for each in await self.cache.holdings()}
+
+    def batch_obstacle(self, version: Version) -> str | None:
+        """Why the version's requests cannot merge, or None if they can."""
+        session = self.cache.peek(version.digest)
+        return session.batching.obstacle if session else version.batch_obstacle
+
+    def _open_stored(self, version: Version) -> Session:
         self.store.verify(version)
-        return self._load(version.content)
+        return self._open(version.content)
 
-    def _load(self, content: Content) -> Session:
+    def _open(self, content: Content) -> Session:
         return Session(
             self.store.path(content, content.model),
             self.device,
@@ -71,6 +129,8 @@ class Registry:
             zip_maps=False,
             cache_dir=self._cache_dir,
         )
+
+    # Changes
 
     @asynccontextmanager
     async def upload(self) -> AsyncIterator[Upload]:
@@ -90,33 +150,51 @@ class Registry:
         promote: bool = True,
         only_if_never_held: bool = False,
     ) -> Registration:
-        """Load the model, and only then record it: what cannot run never takes traffic."""
-        load = partial(self._load, content)
-        session = await self._sessions.get(content.digest(), content.size, load, content.upload)
-        signature = Signature(
-            inputs=[_port(spec, optional=not spec.required) for spec in session.inputs],
-            outputs=[_port(spec, optional=spec.optional) for spec in session.outputs],
-        )
-        history = await asyncio.to_thread(
-            self.store.add,
-            model_id,
-            upload,
-            content,
-            signature,
-            promote=promote,
-            only_if_never_held=only_if_never_held,
-        )
+        """Load the model in every worker, and only then record it, so that it takes traffic."""
+        async with self._compilations:
+            entry = await self._hold(content, partial(self._open, content))
+        try:
+            await self._peers.ask(self._warm, content)
+            history = await asyncio.to_thread(
+                self.store.add,
+                model_id,
+                upload,
+                content,
+                _signature(entry.session),
+                batch_obstacle=entry.session.batching.obstacle,
+                promote=promote,
+                only_if_never_held=only_if_never_held,
+            )
+        finally:
+            self.cache.release(entry)
         if upload.kept:
             logger.info("Registered %s, version %d", model_id, history.last_number)
         return Registration(history, created=upload.kept)
 
+    async def _warm(self, content: Content) -> None:
+        self.cache.release(await self._hold(content, partial(self._open, content)))
+
+    async def set_alias(self, model_id: str, name: str, number: int) -> History:
+        """`default` moves the traffic, so its new version must load first."""
+        if name == DEFAULT_ALIAS:
+            await self.load(model_id, str(number))
+        return await asyncio.to_thread(self.store.set_alias, model_id, name, number)
+
     async def delete(self, model_id: str, reference: str | None) -> None:
         deleted = await asyncio.to_thread(self.store.delete, model_id, reference)
-        logger.info("Deleted %s, versions %s", model_id, [each.version for each in deleted])
+        numbers = [each.version for each in deleted]
+        logger.info("Deleted %s, versions %s", model_id, numbers)
         remaining = await asyncio.to_thread(self.store.histories)
         in_use = {each.digest for history in remaining for each in history.versions.values()}
-        for digest in {each.digest for each in deleted} - in_use:
-            self._sessions.discard(digest)
+        await self.cache.discard({each.digest for each in deleted} - in_use)
+        await self.statistics.forget(model_id, numbers)
+
+
+def _signature(session: Session) -> Signature:
+    return Signature(
+        inputs=[_port(spec, optional=not spec.required) for spec in session.inputs],
+        outputs=[_port(spec, optional=spec.optional) for spec in session.outputs],
+    )
 
 
 def _port(spec: ValueSpec, *, optional: bool) -> Port:

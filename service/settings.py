@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from platformdirs import user_cache_path, user_data_path
 from pydantic import BeforeValidator, ByteSize, Field, field_validator
@@ -33,10 +33,19 @@ class Settings(BaseSettings):
     )
     device: str = Field(default="auto", title="auto|cpu|cuda[:N]", description="where models run")
     threads: int | None = Field(
-        default=None, ge=1, title="N", description="threads for a run (default: every usable core)"
+        default=None, ge=1, title="N", description="threads for runs (default: every usable core)"
     )
-    cache_size: ByteSize = Field(
-        default=ByteSize(4 << 30), title="SIZE", description="budget for the models held in memory"
+    workers: int | None = Field(
+        default=None,
+        ge=1,
+        le=64,
+        title="N",
+        description="server processes (default: one a thread, up to 8; one for a GPU)",
+    )
+    cache_size: ByteSize | None = Field(
+        default=None,
+        title="SIZE",
+        description="budget for the models held in memory (default: 40% of the device's)",
     )
     cache_dir: str = Field(
         default=str(user_cache_path("inferd")),
@@ -50,6 +59,40 @@ class Settings(BaseSettings):
         default=ByteSize(512 << 20),
         title="SIZE",
         description="limit on the body of an inference request",
+    )
+    timeout: float = Field(
+        default=60,
+        gt=0,
+        le=86400,
+        title="SECONDS",
+        description="limit on an inference request, from its arrival to its answer",
+    )
+    max_run_memory: ByteSize | None = Field(
+        default=None,
+        title="SIZE",
+        description="limit on the memory of one run (default: half of the next)",
+    )
+    max_total_run_memory: ByteSize | None = Field(
+        default=None,
+        title="SIZE",
+        description="budget for all runs at one time (default: 40% of the device's memory)",
+    )
+    max_queue: int = Field(
+        default=1024, ge=1, title="N", description="requests that one model may have unanswered"
+    )
+    max_queue_size: ByteSize | None = Field(
+        default=None,
+        title="SIZE",
+        description="budget for the bodies of unanswered requests (default: 1/16 of memory)",
+    )
+    max_batch_rows: int = Field(
+        default=64, ge=1, title="N", description="the most rows to merge; 1 turns merging off"
+    )
+    log_format: Literal["text", "json"] = Field(
+        default="text", title="text|json", description="how the log's lines are written"
+    )
+    log_requests: bool = Field(
+        default=False, description="log every request, and not only changes and failures"
     )
     api_key: Several = Field(
         default=[], repr=False, title="KEY", description="a key that may do everything"

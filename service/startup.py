@@ -81,7 +81,7 @@ async def register_source(registry: Registry, source: Source) -> None:
             "%s does not serve %s, which it has held before; upload it to serve it again", *source
         )
     if history.served is not None:
-        await registry.session(source.id, None)
+        await registry.load(source.id)
 
 
 def _digest(model: Path, files: dict[str, Path]) -> str:

@@ -10,11 +10,14 @@ from service.errors import over_limit
 BINARY_SCHEMA = {"type": "string", "format": "binary"}
 
 
+def check_declared_length(declared: bytes, limit: int, flag: str) -> None:
+    if declared.isdigit() and int(declared) > limit:
+        raise over_limit(f"the body of {int(declared)} bytes", limit, flag)
+
+
 async def stream_body(request: Request, limit: int, flag: str) -> AsyncIterator[bytes]:
     """The body's chunks. One that declares too great a length is refused before it is sent."""
-    declared = request.headers.get("content-length", "")
-    if declared.isdecimal() and int(declared) > limit:
-        raise over_limit(f"the body of {declared} bytes", limit, flag)
+    check_declared_length(request.headers.get("content-length", "").encode(), limit, flag)
     size = 0
     async for chunk in request.stream():
         size += len(chunk)

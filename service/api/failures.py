@@ -8,11 +8,21 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from engine import InputError, ModelError, UnsupportedModelError
+from engine import (
+    BudgetError,
+    DeviceLostError,
+    DeviceMemoryError,
+    InputError,
+    LimitError,
+    ModelError,
+    UnsupportedModelError,
+)
 from service.errors import ServiceError, describe_invalid, quote
 from service.store import is_disk_full
 
 logger = logging.getLogger("inferd")
+
+FAILURE = "inferd.failure"  # the key in a request's scope that tells the log what went wrong
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
@@ -24,6 +34,8 @@ class Failure(BaseModel):
 
 async def failure_response(request: Request, error: Exception) -> Response:
     status, code, message = _classify(request, error)
+    request.app.registry.statistics.own.errors[code] += 1
+    request.scope[FAILURE] = code, message
     if status == 500:
         logger.error("%s %r failed", request.method, request.scope["path"], exc_info=error)
     # A message may quote a model or a request, whose text need not be valid Unicode.
@@ -39,6 +51,14 @@ def _classify(request: Request, error: Exception) -> tuple[int, str, str]:
             return error.status, error.code, str(error)
         case InputError():
             return 422, "bad_input", str(error)
+        case BudgetError():
+            return 503, "overloaded", f"{error} (--max-total-run-memory)"
+        case LimitError():
+            return 413, "too_large", f"{error} (--max-run-memory)"
+        case DeviceMemoryError():
+            return 503, "overloaded", str(error)
+        case DeviceLostError():
+            return 503, "device_lost", str(error)
         case UnsupportedModelError():
             return 422, "unsupported_model", str(error)
         case ModelError():

@@ -1,9 +1,10 @@
-"""The probes, and the front page."""
+"""The probes, the metrics and the front page."""
+
+import asyncio
 
 from fastapi import APIRouter, Request
-from fastapi.responses import RedirectResponse
-
-from service.errors import NotReadyError
+from fastapi.responses import PlainTextResponse, RedirectResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 router = APIRouter(tags=["health"])
 
@@ -15,10 +16,17 @@ async def live() -> dict[str, str]:
 
 @router.get("/health/ready")
 async def ready(request: Request) -> dict[str, str]:
-    """503 until the models named at start-up are loaded."""
-    if not request.app.is_ready:
-        raise NotReadyError("the models named at start-up are not loaded yet")
+    """503 until the models named at start-up are loaded, and once the device has failed."""
+    request.app.check_ready()
     return {"status": "ready"}
+
+
+@router.get("/metrics", response_class=PlainTextResponse)
+async def metrics(request: Request) -> PlainTextResponse:
+    """The whole server's numbers, for Prometheus."""
+    snapshot = await request.app.metrics.snapshot()
+    text = await asyncio.to_thread(snapshot.render)
+    return PlainTextResponse(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @router.get("/", include_in_schema=False)

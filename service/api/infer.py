@@ -1,90 +1,85 @@
-"""Inference. The app calls `Inference` directly, ahead of FastAPI's routing and validation."""
+"""Inference in our own protocol. The app calls `answer` directly, ahead of FastAPI's routing."""
 
-import asyncio
+import math
 import re
-from concurrent.futures import ThreadPoolExecutor
-from time import perf_counter
-from typing import Annotated, Any, NamedTuple
+from collections.abc import Sequence
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query
 from pydantic import BaseModel, JsonValue
-from starlette.requests import Request
-from starlette.responses import Response
 
 from engine import Session, ValueSpec
-from service.api.bodies import BINARY_SCHEMA, documented_body, read_body
+from service.api.bodies import BINARY_SCHEMA, documented_body
+from service.api.call import Call
 from service.api.models import ModelId, Reference
-from service.codecs import FORMATS, Reply, reply_format, request_format
+from service.codecs import FORMATS, Format, Reply, reply_format, request_format
 from service.codecs.format import JSON_TYPE
 from service.codecs.json_format import InferRequest
-from service.errors import BadInputError, quote, quote_all
-from service.registry import Registry
+from service.errors import BadInputError, BadRequestError, quote, quote_all
+from service.scheduling import Inference
+from service.scheduling.exchange import RunRequest
 from service.store import Version
 
 INFER_PATH = re.compile(r"/models/([^/]+)(?:/versions/([^/]+))?/infer")
 
 
-class _Job(NamedTuple):
-    request: Request
-    body: bytes
-    version: Version
-    session: Session
-    queued: float
+async def answer(inference: Inference, call: Call, model_id: str, reference: str | None) -> None:
+    exchange = _Exchange(call)
+    answer = await inference.answer(model_id, reference, call, exchange)
+    await call.reply(answer, [(b"content-type", exchange.wanted.media_type.encode())])
 
 
-class Inference:
-    def __init__(self, registry: Registry, max_request_size: int) -> None:
-        self._registry = registry
-        self._limit = max_request_size
-        self._threads = ThreadPoolExecutor(thread_name_prefix="inferd-run")
+class _Exchange:
+    __slots__ = ("_call", "_given", "_names", "_outputs", "compresses", "timeout", "wanted")
 
-    async def __call__(self, request: Request, model_id: str, reference: str | None) -> Response:
-        body = await read_body(request, self._limit, "--max-request-size")
-        queued = perf_counter()
-        version, session = await self._registry.session(model_id, reference)
-        job = _Job(request, body, version, session, queued)
-        return await asyncio.get_running_loop().run_in_executor(self._threads, self._answer, job)
+    wanted: Format
+    _outputs: Sequence[ValueSpec]
 
-    def _answer(self, job: _Job) -> Response:
-        """Everything that grows with the tensors, in one trip off the event loop."""
-        request, body, version, session, queued = job
-        started = perf_counter()
-        given = request_format(request.headers.get("content-type", ""))
-        feeds, names = given.decode(body, session.inputs, self._limit)
-        outputs = _select(session, _names_in_query(request) or names)
-        wanted = reply_format(",".join(request.headers.getlist("accept")), given, outputs)
-        decoded = perf_counter()
-        values = session.run([spec.name for spec in outputs], feeds)
-        ran = perf_counter()
-        results = list(zip(outputs, values, strict=True))
-        content = wanted.encode(Reply(version.id, version.version, results))
-        phases = {
-            "decode": decoded - started,
-            "queue": started - queued,
-            "run": ran - decoded,
-            "encode": perf_counter() - ran,
-        }
-        timing = ", ".join(f"{name};dur={seconds * 1000:.3f}" for name, seconds in phases.items())
-        headers = {"Server-Timing": timing, "Inferd-Version": str(version.version)}
-        return Response(content, headers=headers, media_type=wanted.media_type)
+    def __init__(self, call: Call) -> None:
+        self._call = call
+        self._given = request_format(call.headers.get(b"content-type", b""))
+        self.compresses = self._given.compresses
+        self._names: list[str] | None = None
+        self.timeout: float | None = None
+        if call.scope["query_string"]:
+            query = call.query()
+            self._names = [name for name in ",".join(query.get("outputs", [])).split(",") if name]
+            self.timeout = _seconds(query["timeout"][-1]) if "timeout" in query else None
+
+    def decode(self, body: bytes, session: Session) -> RunRequest:
+        feeds, names = self._given.decode(body, session.inputs, self._call.limit)
+        names = self._names or names
+        self._outputs = outputs = _select(session, names) if names else session.outputs
+        self.wanted = reply_format(self._call.headers.get(b"accept", b""), self._given, outputs)
+        return [spec.name for spec in outputs] if names else None, feeds
+
+    def encode(self, version: Version, values: list[Any]) -> bytes:
+        results = list(zip(self._outputs, values, strict=True))
+        return self.wanted.encode(Reply(version.id, version.version, results))
 
 
-def _names_in_query(request: Request) -> list[str]:
-    lists = request.query_params.getlist("outputs") if request.scope["query_string"] else []
-    return [name for each in lists for name in each.split(",") if name]
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not seconds > 0:
+        raise BadRequestError(f"'timeout' must be a number of seconds above 0, not {quote(text)}")
+    return seconds
 
 
-def _select(session: Session, names: list[str] | None) -> list[ValueSpec]:
+def _select(session: Session, names: list[str]) -> list[ValueSpec]:
     specs = {spec.name: spec for spec in session.outputs}
     try:
-        return [specs[name] for name in dict.fromkeys(names or specs)]
+        return [specs[name] for name in dict.fromkeys(names)]
     except KeyError as error:
         raise BadInputError(
             f"the model has no output {quote(error.args[0])}; its outputs are {quote_all(specs)}"
         ) from None
 
 
-# The same two routes as FastAPI knows them, for the OpenAPI schema and for 405s.
+# The same two routes as FastAPI knows them. They are never called, and serve only
+# the OpenAPI schema and 405s.
 
 router = APIRouter(prefix="/models", tags=["inference"])
 
@@ -108,17 +103,16 @@ _DOCUMENTED: dict[str, Any] = {
     "openapi_extra": documented_body({JSON_TYPE: InferRequest.model_json_schema(), **_BINARY}),
 }
 Outputs = Annotated[str | None, Query(description="The outputs wanted, with commas between them.")]
+Timeout = Annotated[float | None, Query(gt=0, description="Seconds, capped by the server's limit.")]
 
 
 @router.post("/{id}/infer", **_DOCUMENTED)
-async def infer(request: Request, model_id: ModelId, outputs: Outputs = None) -> Any:
+async def infer(model_id: ModelId, outputs: Outputs = None, timeout: Timeout = None) -> None:
     """Run the version that the bare id serves."""
-    return await request.app.inference(request, model_id, None)
 
 
 @router.post("/{id}/versions/{version}/infer", **_DOCUMENTED)
 async def infer_version(
-    request: Request, model_id: ModelId, reference: Reference, outputs: Outputs = None
-) -> Any:
+    model_id: ModelId, reference: Reference, outputs: Outputs = None, timeout: Timeout = None
+) -> None:
     """Run one version."""
-    return await request.app.inference(request, model_id, reference)

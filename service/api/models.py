@@ -46,6 +46,7 @@ class Descriptor(BaseModel):
     device: str
     loaded: bool = Field(description="Whether this server holds the version in memory.")
     batchable: bool = Field(description="Whether concurrent requests are merged into one run.")
+    batch_obstacle: str | None = Field(description="What prevents that, if anything does.")
 
 
 class Listing(BaseModel):
@@ -58,7 +59,14 @@ class AliasTarget(BaseModel):
     version: StrictInt
 
 
-def _describe(registry: Registry, history: History, version: Version) -> Descriptor:
+async def _describe(registry: Registry, history: History, version: Version) -> Descriptor:
+    return _descriptor(registry, history, version, await registry.loaded())
+
+
+def _descriptor(
+    registry: Registry, history: History, version: Version, loaded: set[str]
+) -> Descriptor:
+    obstacle = registry.batch_obstacle(version)
     return Descriptor(
         id=history.id,
         version=version.version,
@@ -71,15 +79,17 @@ def _describe(registry: Registry, history: History, version: Version) -> Descrip
         inputs=version.signature.inputs,
         outputs=version.signature.outputs,
         device=registry.device,
-        loaded=registry.is_loaded(version),
-        batchable=False,
+        loaded=version.digest in loaded,
+        batchable=obstacle is None,
+        batch_obstacle=obstacle,
     )
 
 
 @router.get("")
 async def list_models(registry: Models) -> Listing:
     histories = await asyncio.to_thread(registry.store.histories)
-    return Listing(models=[_describe(registry, each, each.shown) for each in histories])
+    loaded = await registry.loaded()
+    return Listing(models=[_descriptor(registry, each, each.shown, loaded) for each in histories])
 
 
 _UNCHANGED = {"model": Descriptor, "description": "The newest version already has this content."}
@@ -105,7 +115,7 @@ async def add_model(
     version = history.versions[max(history.versions)]
     response.status_code = 201 if created else 200
     response.headers["Location"] = f"/models/{model_id}/versions/{version.version}"
-    return _describe(registry, history, version)
+    return await _describe(registry, history, version)
 
 
 @router.put("/{id}", status_code=201, responses={200: _UNCHANGED}, openapi_extra=UPLOAD_BODY)
@@ -123,13 +133,13 @@ async def put_model(
 @router.get("/{id}")
 async def get_model(registry: Models, model_id: ModelId) -> Descriptor:
     history = await registry.history(model_id)
-    return _describe(registry, history, history.shown)
+    return await _describe(registry, history, history.shown)
 
 
 @router.get("/{id}/versions/{version}")
 async def get_version(registry: Models, model_id: ModelId, reference: Reference) -> Descriptor:
     history = await registry.history(model_id)
-    return _describe(registry, history, history.resolve(reference))
+    return await _describe(registry, history, history.resolve(reference))
 
 
 async def _until_sent() -> AsyncIterator[ExitStack]:
@@ -191,8 +201,8 @@ async def put_alias(request: Request, registry: Models, model_id: ModelId, name:
         kind = UnreadableError if error.errors()[0]["type"] == "json_invalid" else BadRequestError
         reason = describe_invalid(error.errors())
         raise kind(f'the body must be like {{"version": 2}}: {reason}') from None
-    history = await asyncio.to_thread(registry.store.set_alias, model_id, name, number)
-    return _describe(registry, history, history.versions[number])
+    history = await registry.set_alias(model_id, name, number)
+    return await _describe(registry, history, history.versions[number])
 
 
 @router.delete("/{id}/aliases/{name}", status_code=204)

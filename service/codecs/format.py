@@ -31,6 +31,7 @@ class Format:
     encode: Callable[[Reply], bytes]
     holds: Callable[[ValueSpec], bool]
     holds_several: bool = True
+    compresses: bool = False
 
     def obstacle(self, outputs: Sequence[ValueSpec]) -> str | None:
         """Why this format cannot carry these outputs, if it cannot."""

@@ -13,27 +13,29 @@ from service.errors import NotAcceptableError, quote
 FORMATS = {each.media_type: each for each in (JSON, NPZ, SAFETENSORS, NPY)}
 
 
-def request_format(content_type: str) -> Format:
+@lru_cache(maxsize=64)
+def request_format(content_type: bytes) -> Format:
     """Any type that is not one of ours means JSON, because `curl -d` sends a form type."""
-    return FORMATS.get(content_type.partition(";")[0].strip().lower(), JSON)
+    return FORMATS.get(content_type.decode("latin-1").partition(";")[0].strip().lower(), JSON)
 
 
-def reply_format(accept: str, request: Format, outputs: Sequence[ValueSpec]) -> Format:
+def reply_format(accept: bytes, request: Format, outputs: Sequence[ValueSpec]) -> Format:
     """The format that the client likes best among those that can hold the outputs."""
     obstacles = []
-    for candidate in _ranked(accept.strip() or "*/*", request.media_type):
+    for candidate in _ranked(accept, request.media_type):
         if (obstacle := candidate.obstacle(outputs)) is None:
             return candidate
         obstacles.append(obstacle)
     raise NotAcceptableError(
         "; ".join(obstacles)
-        or f"Accept must allow one of {', '.join(FORMATS)}; got {quote(accept)}"
+        or f"Accept must allow one of {', '.join(FORMATS)}; got {quote(accept.decode('latin-1'))}"
     )
 
 
 @lru_cache(maxsize=64)
-def _ranked(accept: str, request_type: str) -> list[Format]:
-    qualities = dict(map(_media_range, accept.lower().split(",")))
+def _ranked(accept: bytes, request_type: str) -> list[Format]:
+    ranges = accept.decode("latin-1").strip().lower() or "*/*"
+    qualities = dict(map(_media_range, ranges.split(",")))
 
     def liking(media_type: str) -> tuple[float, int]:
         # The most specific range that matches sets the quality, and then breaks ties.

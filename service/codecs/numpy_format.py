@@ -103,4 +103,4 @@ def _holds(spec: ValueSpec) -> bool:
 
 
 NPY = Format(NPY_TYPE, _decode_npy, _encode_npy, _holds, holds_several=False)
-NPZ = Format(NPZ_TYPE, _decode_npz, _encode_npz, _holds)
+NPZ = Format(NPZ_TYPE, _decode_npz, _encode_npz, _holds, compresses=True)

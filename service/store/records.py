@@ -81,6 +81,8 @@ class Version(_Record):
     digest: str
     content: Content
     signature: Signature
+    # Why requests cannot merge, or None if they can: to describe a model without loading it.
+    batch_obstacle: str | None = "the model has not been loaded, so nothing is proved of it yet"
 
 
 class Promotion(_Record):

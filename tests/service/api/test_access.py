@@ -8,6 +8,7 @@ from tests.service.support import adder, assert_error, snapshot
 
 PUBLIC = {"GET /health/live", "GET /health/ready", "GET /", "GET /docs", "GET /openapi.json"}
 LIST_OR_RUN = {
+    "GET /metrics",
     "GET /models",
     "GET /models/{id}",
     "GET /models/{id}/versions/{version}",

@@ -1,0 +1,84 @@
+"""One HTTP request and its reply, at a fraction of the cost of Starlette's classes."""
+
+from collections.abc import Callable, Iterable
+from time import perf_counter
+from urllib.parse import parse_qs
+
+from starlette.requests import ClientDisconnect
+from starlette.types import Message, Receive, Scope, Send
+
+from service.api.bodies import check_declared_length
+from service.errors import over_limit
+from service.logs import begin_request
+from service.scheduling import Answer
+
+Headers = Iterable[tuple[bytes, bytes]]
+
+_FLAG = "--max-request-size"
+_TIMING = b"decode;dur=%.3f, queue;dur=%.3f, run;dur=%.3f, encode;dur=%.3f"
+
+
+class Call:
+    """The `Client` of an inference request."""
+
+    __slots__ = ("_receive", "_send", "began", "headers", "id", "limit", "scope", "status")
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send, limit: int) -> None:
+        self.scope, self._receive, self._send = scope, receive, send
+        self.limit = limit  # on the bytes of the body
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])  # names are in lower case
+        if len(self.headers) < len(scope["headers"]):
+            self.headers = _joined(scope["headers"])
+        self.id = begin_request(self.headers.get(b"x-request-id"))
+        self.began, self.status = perf_counter(), 200
+
+    def query(self) -> dict[str, list[str]]:
+        return parse_qs(self.scope["query_string"].decode("latin-1"))
+
+    async def read_body(self, count: Callable[[int], None]) -> bytes:
+        check_declared_length(self.headers.get(b"content-length", b""), self.limit, _FLAG)
+        chunks, size = [], 0
+        while True:
+            message = await self._receive()
+            if message["type"] == "http.disconnect":
+                raise ClientDisconnect
+            chunks.append(message.get("body", b""))
+            size += len(chunks[-1])
+            if size > self.limit:
+                raise over_limit("the body", self.limit, _FLAG)
+            if not message.get("more_body"):
+                return b"".join(chunks)
+            count(len(chunks[-1]))
+
+    async def until_gone(self) -> None:
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+
+    async def send(self, message: Message) -> None:
+        """For replies that are not answers: it adds the request's id, and notes the status."""
+        if message["type"] == "http.response.start":
+            self.status = message["status"]
+            message["headers"] = [*message.get("headers", []), (b"x-request-id", self.id)]
+        await self._send(message)
+
+    async def reply(self, answer: Answer, headers: Headers) -> None:
+        """Send a 200, with the protocol's own headers and those that every answer has."""
+        decode, queue, run, encode = answer.phases
+        headers = [
+            *headers,
+            (b"content-length", b"%d" % len(answer.body)),
+            (b"server-timing", _TIMING % (decode * 1e3, queue * 1e3, run * 1e3, encode * 1e3)),
+            (b"x-request-id", self.id),
+            (b"inferd-version", b"%d" % answer.version.version),
+            (b"inferd-batch-size", b"%d" % answer.batch_size),
+        ]
+        await self._send({"type": "http.response.start", "status": 200, "headers": headers})
+        await self._send({"type": "http.response.body", "body": answer.body})
+
+
+def _joined(headers: Headers) -> dict[bytes, bytes]:
+    """A header that is repeated means its values with commas between them."""
+    values: dict[bytes, list[bytes]] = {}
+    for name, value in headers:
+        values.setdefault(name, []).append(value)
+    return {name: b",".join(each) for name, each in values.items()}

@@ -1,0 +1,82 @@
+"""Requests that wait for a run, and their merging into one."""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Hashable
+from time import perf_counter
+from typing import Any
+
+from engine import Limits
+from service.cache import Entry
+from service.scheduling.exchange import RunRequest
+from service.statistics import Tally
+
+Outcome = list[Any] | Exception
+
+
+class Job:
+    """One decoded request. Cancelling its `outputs` withdraws it."""
+
+    __slots__ = (
+        "batch_size",
+        "deadline",
+        "entry",
+        "key",
+        "outputs",
+        "request",
+        "rows",
+        "run_seconds",
+        "tally",
+        "work",
+    )
+
+    def __init__(self, entry: Entry, request: RunRequest, tally: Tally) -> None:
+        self.entry, self.request, self.tally = entry, request, tally
+        session, feeds = entry.session, request[1]
+        self.key: Hashable | None = session.batching.key(feeds)
+        self.rows = 1 if self.key is None else session.batching.rows(feeds)
+        self.work = session.bounded_work(feeds)
+        self.outputs: asyncio.Future[list[Any]] = asyncio.get_running_loop().create_future()
+        self.deadline, self.batch_size, self.run_seconds = math.inf, 1, 0.0
+
+
+class Batch:
+    """The jobs of one run."""
+
+    def __init__(self, waiting: deque[Job], max_rows: int, enough_work: float) -> None:
+        """Take jobs of one session and key from the front: one, and more while they fit."""
+        first = waiting.popleft()
+        self.jobs, self.entry = [first], first.entry
+        self._seconds = 0.0
+        rows, work = first.rows, first.work or 0
+        while waiting and first.key is not None and work < enough_work:
+            rows += waiting[0].rows or 1
+            work += waiting[0].work or 0
+            if rows > max_rows:
+                break
+            self.jobs.append(waiting.popleft())
+
+    def run(self, limits: Limits | None) -> list[Outcome]:
+        """On any thread. Never raises: each job gets its outputs or its own error."""
+        session, started = self.entry.session, perf_counter()
+        try:
+            if len(self.jobs) == 1:
+                return [session.run(*self.jobs[0].request, limits=limits)]
+            return session.run_many([job.request for job in self.jobs], limits=limits)
+        except Exception as error:
+            return [error] * len(self.jobs)
+        finally:
+            self._seconds = perf_counter() - started
+
+    def deliver(self, outcomes: list[Outcome]) -> None:
+        size = len(self.jobs)
+        self.jobs[0].tally.runs.observe(size)
+        for job, outcome in zip(self.jobs, outcomes, strict=True):
+            job.batch_size, job.run_seconds = size, self._seconds
+            if job.outputs.cancelled():
+                continue
+            if isinstance(outcome, Exception):
+                job.outputs.set_exception(outcome)
+            else:
+                job.outputs.set_result(outcome)

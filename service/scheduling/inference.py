@@ -1,0 +1,118 @@
+"""The way of an inference request, whatever its protocol: admit, load, decode, run, encode."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from time import perf_counter
+from typing import Any, TypeVar
+
+import numpy as np
+
+from engine import DeadlineError, DeviceLostError, DeviceMemoryError
+from service.budgets import Budgets
+from service.cache import Entry
+from service.registry import Registry
+from service.scheduling.batches import Job
+from service.scheduling.exchange import Answer, Client, Exchange
+from service.scheduling.queues import Queues, Ticket
+from service.scheduling.scheduler import Scheduler
+from service.statistics import Phases
+from service.store import Version
+
+T = TypeVar("T")
+
+# What takes well under a millisecond to decode or encode, and so stays on the event loop.
+_SMALL_BODY_BYTES = 16 << 10
+_SMALL_REPLY_ELEMENTS = 8 << 10
+
+
+class Inference:
+    """For the event loop only. Whatever grows with the tensors leaves it, unless they are small."""
+
+    def __init__(self, registry: Registry, budgets: Budgets) -> None:
+        self.queues = Queues(budgets)
+        self._registry = registry
+        self._tallies = registry.statistics.own.versions
+        self._scheduler = Scheduler(registry.cache, budgets)
+        self._codecs = ThreadPoolExecutor(budgets.runs + 1, thread_name_prefix="inferd-codec")
+
+    async def answer(
+        self, model_id: str, reference: str | None, client: Client, exchange: Exchange
+    ) -> Answer:
+        """Run the version with this number or alias; for None, the one that the bare id serves."""
+        registry, ticket = self._registry, Ticket(self.queues, client, exchange)
+        self.queues.check_room(model_id)  # before the body is read, so that a refusal is quick
+        held = None
+        try:
+            body = await client.read_body(ticket.count_bytes)
+            ticket.join(model_id)
+            held = registry.hold_if_ready(model_id, reference)
+            held = held or await ticket.wait(registry.hold(model_id, reference))
+            return await self._answer(held[0], held[1], body, exchange, ticket)
+        except Exception as error:
+            if held:
+                tally = self._tallies[model_id, held[0].version]
+                tally.failures.observe(perf_counter() - ticket.arrived)
+            if isinstance(error, DeviceLostError):
+                registry.device_fault = str(error)
+            if isinstance(error, DeadlineError):
+                raise ticket.timed_out() from None
+            raise
+        finally:
+            ticket.leave()
+            if held:
+                registry.cache.release(held[1])
+
+    async def _answer(
+        self, version: Version, entry: Entry, body: bytes, exchange: Exchange, ticket: Ticket
+    ) -> Answer:
+        tally = self._tallies[version.id, version.version]
+        started = perf_counter()
+        if len(body) <= _SMALL_BODY_BYTES and not exchange.compresses:
+            request = exchange.decode(body, entry.session)
+        else:
+            request = await ticket.wait(self._in_thread(exchange.decode, body, entry.session))
+        decoded = perf_counter()
+
+        job = Job(entry, request, tally)
+        if self._scheduler.run_on_loop(job):
+            values = await job.outputs
+        else:
+            job, values = await self._run_in_thread(job, ticket)
+        ran = perf_counter()
+
+        if _are_small(values) and not exchange.compresses:
+            reply = exchange.encode(version, values)
+        else:
+            reply = await ticket.wait(self._in_thread(exchange.encode, version, values))
+        waited = (started - ticket.arrived) + (ran - decoded - job.run_seconds)
+        phases = Phases(decoded - started, waited, job.run_seconds, perf_counter() - ran)
+        tally.succeeded(job.rows, phases)
+        return Answer(reply, version, phases, job.batch_size)
+
+    async def _run_in_thread(self, job: Job, ticket: Ticket) -> tuple[Job, list[Any]]:
+        """Where the device is full, try again as long as there are idle sessions to evict."""
+        while True:
+            job.deadline = ticket.arrived + ticket.seconds
+            self._scheduler.run_in_thread(job)
+            try:
+                return job, await ticket.wait(job.outputs)
+            except DeviceMemoryError:
+                if not await self._registry.cache.evict_idle():
+                    raise
+            except BaseException:
+                self._scheduler.withdraw(job)
+                raise
+            job = Job(job.entry, job.request, job.tally)
+
+    def _in_thread(self, work: Callable[..., T], *arguments: object) -> Awaitable[T]:
+        return asyncio.get_running_loop().run_in_executor(self._codecs, work, *arguments)
+
+
+def _are_small(values: list[Any]) -> bool:
+    elements = 0
+    for value in values:
+        if type(value) is not np.ndarray:
+            return False
+        elements += value.size
+    return elements <= _SMALL_REPLY_ELEMENTS
