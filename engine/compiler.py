@@ -9,6 +9,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
+from engine.batching.merging import Batching
+from engine.batching.planning import WithLengths, finish_with_batching
 from engine.cache.folder import Folder
 from engine.cache.keys import digest, key
 from engine.cpu.backend import CpuBackend
@@ -20,7 +22,7 @@ from engine.graph.loading.files import (
     Source,
     read,
 )
-from engine.graph.rewrites import rewrite
+from engine.graph.rewrites import Rewriting
 from engine.ops.namespace import NUMPY
 from engine.runtime.plan import Plan
 from engine.runtime.work import Work
@@ -37,6 +39,7 @@ class CompiledModel(NamedTuple):
     """Kept out of memory, for `fallbacks`."""
     packs_tokens: bool
     work: Work
+    batching: Batching
 
 
 def compile_model(
@@ -77,14 +80,17 @@ def _general_plan(source: Source) -> Plan:
 
 def _compile(source: Source, backend: CpuBackend, may_pack_tokens: bool = True) -> CompiledModel:
     loaded = load(*source)
-    signature, graph = loaded.signature, rewrite(loaded.graph, may_pack_tokens)
+    signature = loaded.signature
+    graph, batching = finish_with_batching(Rewriting(loaded.graph), signature, may_pack_tokens)
     packs_tokens = any(node.name == "inferd.RealTokens" for node in graph.nodes)
     del loaded
     _give_back_memory(source)  # before the weights are laid out for kernels, which doubles them
     plan, work = Plan(graph, NUMPY, backend), Work(graph)
+    if len(graph.inputs) > len(signature.inputs):
+        plan.run = WithLengths(plan.run, len(graph.inputs))
     del graph
     _give_back_memory(source)
-    return CompiledModel(signature, plan, source, packs_tokens, work)
+    return CompiledModel(signature, plan, source, packs_tokens, work, batching)
 
 
 def _find(

@@ -1,8 +1,9 @@
 """Operators on text, which is held on the host in object arrays of str."""
 
 import re
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,11 @@ import re2
 from engine.dims import Shape, new_symbol
 from engine.ops.choices import choose
 from engine.ops.namespace import Array, HostArray, Namespace
-from engine.ops.shapes import Assumptions, Operand
+from engine.ops.private import PRIVATE
+from engine.ops.shapes import Assumptions, Operand, UnknowableError
 from engine.ops.table import op, shape_of
+
+Splitter = Callable[[str], list[str]]
 
 TEXT_START, TEXT_END = "\x02", "\x03"
 
@@ -56,6 +60,15 @@ def string_normalizer(
     return np.fromiter(map(change, kept), object, len(kept)).reshape(*x.shape[:-1], len(kept))
 
 
+@shape_of(string_normalizer)
+def string_normalizer_shape(
+    assume: Assumptions, x: Operand, *, stopwords: Sequence[str] = (), **_: Any
+) -> Shape:
+    if stopwords or x.ndim == 0 or x.shape[:-1] not in ((), (1,)):
+        raise UnknowableError
+    return x.shape
+
+
 @op("StringSplit", host=["x"])
 def string_split(
     xp: Namespace, x: HostArray, *, delimiter: str = "", maxsplit: int = -1
@@ -91,32 +104,58 @@ def tokenizer(
     separators: Sequence[str] = (),
     tokenexp: str | None = None,
 ) -> HostArray:
-    texts = x.ravel().tolist()
-    if tokenexp == "." or tuple(separators) == ("",):
-        rows = [list(text) for text in texts]
-    elif separators:
-        rows = [[text] for text in texts]
-        for regex in map(_searcher, separators):
-            rows = [[piece for text in row for piece in _between(regex, text)] for row in rows]
-    elif tokenexp:
-        rows = list(map(_token_finder(tokenexp), texts))
-    else:
-        raise ValueError("one of separators and tokenexp must be given")
-    if mincharnum > 1:
-        rows = [[token for token in row if len(token) >= mincharnum] for row in rows]
+    rows = list(map(splitter(mincharnum, tuple(separators), tokenexp), x.ravel().tolist()))
     if mark and any(rows):
         rows = [[TEXT_START, *row, TEXT_END] for row in rows]
     return _padded(rows, pad_value, x.shape)
 
 
-@shape_of(tokenizer)
+@op("NumberTokens", domain=PRIVATE, host=["x"])
+def number_tokens(
+    xp: Namespace,
+    x: HostArray,
+    *,
+    change_case: Callable[[str], str],
+    split: Splitter,
+    numbers: Mapping[str, int],
+    unknown: int,
+) -> Array:
+    """StringNormalizer, Tokenizer and LookupText in one. Short rows are padded with `unknown`."""
+    rows = [[*map(numbers.get, split(change_case(text)), repeat(unknown))] for text in x.flat]
+    return xp.asarray(_padded(rows, unknown, x.shape, np.int64))
+
+
+@shape_of(tokenizer, number_tokens)
 def tokenizer_shape(assume: Assumptions, x: Operand, **_: Any) -> Shape:
     """The width is measured at each run. Knowing the rank lets what follows have kernels."""
     return (*x.shape, new_symbol())
 
 
 @lru_cache(maxsize=256)
-def _token_finder(pattern: str) -> Callable[[str], list[str]]:
+def splitter(mincharnum: int, separators: tuple[str, ...], tokenexp: str | None) -> Splitter:
+    """What makes tokens of one text, for those attributes of a Tokenizer."""
+    split: Splitter
+    if tokenexp == "." or separators == ("",):
+        split = list
+    elif separators:
+        split = partial(_split_at, [*map(_searcher, separators)])
+    elif tokenexp:
+        split = _token_finder(tokenexp)
+    else:
+        raise ValueError("one of separators and tokenexp must be given")
+    if mincharnum <= 1:
+        return split
+    return lambda text: [token for token in split(text) if len(token) >= mincharnum]
+
+
+def _split_at(separators: list[Any], text: str) -> list[str]:
+    pieces = [text]
+    for regex in separators:
+        pieces = [part for piece in pieces for part in _between(regex, piece)]
+    return pieces
+
+
+def _token_finder(pattern: str) -> Splitter:
     """The quickest way to list a pattern's non-empty matches."""
     regex = _searcher(pattern)
     if not isinstance(regex, re.Pattern):
@@ -128,7 +167,6 @@ def _token_finder(pattern: str) -> Callable[[str], list[str]]:
     return lambda text: text.encode().translate(table).decode().split()
 
 
-@lru_cache(maxsize=256)
 def _searcher(pattern: str) -> Any:
     """RE2's binding runs Python code for each match, which costs far more than finding it."""
     regex = _compile(pattern, longest=True)
@@ -153,10 +191,12 @@ def _between(regex: Any, text: str) -> list[str]:
     return [text[start:end] for start, end in spans if start < end]
 
 
-def _padded(rows: list[list[str]], filler: str, shape: tuple[int, ...]) -> HostArray:
+def _padded(
+    rows: list[list[Any]], filler: object, shape: tuple[int, ...], dtype: type = object
+) -> HostArray:
     width = max(map(len, rows), default=0)
-    cells: list[str] = []
+    cells: list[Any] = []
     for row in rows:
         cells += row
         cells += [filler] * (width - len(row))
-    return np.fromiter(cells, object, len(cells)).reshape(*shape, width)
+    return np.fromiter(cells, dtype, len(cells)).reshape(*shape, width)

@@ -55,6 +55,19 @@ def _real_tokens(mask: HostArray, first_is_real: int) -> tuple[HostArray, ...]:
     return real.ravel().nonzero()[0], places, starts, np.arange(batch + 1) * length
 
 
+@op("OwnTokens", domain=PRIVATE, host=["mask", "lengths"])
+def own_tokens(xp: Namespace, mask: HostArray, lengths: HostArray) -> HostArray:
+    """A mask of the first `lengths` positions of each row. With no lengths, it is all ones."""
+    if not lengths.size:
+        return np.ones_like(mask)
+    return np.less(np.arange(mask.shape[1]), lengths[:, None]).astype(mask.dtype)
+
+
+@shape_of(own_tokens)
+def own_tokens_shape(assume: Assumptions, mask: Operand, lengths: Operand) -> Shape:
+    return mask.shape
+
+
 @op("RaggedAttention", domain=PRIVATE, host=["query_starts", "key_starts"])
 def ragged_attention(
     xp: Namespace,

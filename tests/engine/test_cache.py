@@ -81,11 +81,11 @@ def test_new_contents_of_the_same_size_and_time_are_a_new_model(
 
 
 def test_a_model_overwritten_while_it_compiles_is_stored_as_what_it_was(cache, path, monkeypatch):
-    def overwrite_and_rewrite(*arguments, original=compiler.rewrite):
+    def overwrite_and_rewrite(*arguments, original=compiler.Rewriting):
         Weighty(1).save(path, external=True)
         return original(*arguments)
 
-    monkeypatch.setattr(compiler, "rewrite", overwrite_and_rewrite)
+    monkeypatch.setattr(compiler, "Rewriting", overwrite_and_rewrite)
     Weighty(0).check(Session(path))
     Weighty(1).check(Session(path))
 

@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 from engine.dims import Dim, Shape, product
 from engine.graph.ir import Graph, Node, Value
+from engine.graph.rewrites.independence import sources
 from engine.graph.rewrites.rewriter import Rewriter, made_by
-from engine.graph.rewrites.simplify import RESHAPES, axes_of
+from engine.graph.rewrites.simplify import RESHAPES
 from engine.ops.axes import normalize_axis
 from engine.ops.shapes import Assumptions
 from engine.ops.slicing import slice_ranges
@@ -23,6 +24,8 @@ from engine.ops.slicing import slice_ranges
 Axes = tuple[int, ...]
 
 _MOST_SELECTIONS = 4  # each costs a pass over the graph
+# Besides formulas and reshapes. Not Gather, which must still check the indices of unused rows.
+_PASSED = ("MatMul", "LayerNormalization", "RMSNormalization", "Split", "Transpose")
 
 
 class Rows(NamedTuple):
@@ -100,23 +103,21 @@ class Selection:
     def _rowwise(self, g: Rewriter, node: Node, axes: Axes) -> Recipe | None:
         if not node.has_proven_shapes:
             return None
-        x, *others = node.reads()
-        shape, rebuild = node.output.operand.shape, partial(again, g, node)
-        whole = [Rows(other, None) for other in others]
+        x, shape = next(node.reads()), node.output.operand.shape
         if min(axes) < -len(shape) or shape[axes[-1]] == 1:
             return None
-        if node.operator.elementwise:
-            return Recipe(
-                [Rows(v, axes if _varies(v, axes) else None) for v in node.reads()], rebuild
-            )
         if node.name in RESHAPES and (before := same_axes(shape, axes, x.operand.shape)):
             selected = list(shape)
             for axis, length in zip(axes, self.lengths, strict=True):
                 selected[axis] = length
             return Recipe([Rows(x, before)], lambda rows: [g.reshape(rows, tuple(selected))])
-        if node.name == "Transpose":
-            return Recipe([Rows(x, tuple(axes_of(node)[a] - len(shape) for a in axes))], rebuild)
-        return Recipe([Rows(x, axes), *whole], rebuild) if _keeps_apart(node, axes) else None
+        if node.operator.elementwise:
+            needs = [Rows(v, axes if _varies(v, axes) else None) for v in node.reads()]
+        elif (before := _first_input_axes(node, axes)) is not None:
+            needs = [Rows(v, None if i else before) for i, v in enumerate(node.reads())]
+        else:
+            return None
+        return Recipe(needs, partial(again, g, node))
 
 
 def again(g: Rewriter, node: Node, *reads: Value) -> list[Value]:
@@ -147,19 +148,19 @@ def _varies(value: Value, axes: Axes) -> bool:
     return any(-axis <= len(shape) and shape[axis] != 1 for axis in axes)
 
 
-def _keeps_apart(node: Node, axes: Axes) -> bool:
-    """Whether only the first input has these axes, and no result mixes their positions."""
-    x, *others = node.reads()
-    rank = x.operand.ndim
-    match node.name:
-        case "MatMul":
-            return -1 not in axes and others[0].operand.ndim == 2
-        case "LayerNormalization" | "RMSNormalization":
-            first = normalize_axis(node.attributes["axis"], rank) - rank
-            return max(axes) < first and not any(_varies(other, axes) for other in others)
-        case "Split":
-            return normalize_axis(node.attributes["axis"], rank) - rank not in axes
-    return False
+def _first_input_axes(node: Node, axes: Axes) -> Axes | None:
+    """Where those axes of the result are in the first input, if no other input has them."""
+    if node.name not in _PASSED:
+        return None
+    found = []
+    for axis in axes:
+        first, *others = sources(node, axis) or [None]
+        if first is None or any(other and other.axis for other in others):
+            return None
+        if first.axis is None and node.output.operand.shape[axis] != 1:
+            return None
+        found.append(first.axis or axis)
+    return tuple(found)
 
 
 def single_row(node: Node) -> tuple[int, Dim] | None:
@@ -196,7 +197,8 @@ def skip_unused_rows(g: Rewriter, graph: Graph) -> Graph:
         if (candidate := next(candidates, None)) is None:
             break
         tried.add(candidate[0])
-        graph = _take_early(g, graph, candidate[0], *candidate[1])
+        node, (axis, indices) = candidate
+        graph = _take_early(g, graph, {node: axis}, indices)
     return graph
 
 
@@ -216,12 +218,21 @@ def _taken_rows(g: Rewriter, node: Node) -> tuple[int, Value] | None:
     return None
 
 
-def _take_early(g: Rewriter, graph: Graph, node: Node, axis: int, indices: Value) -> Graph:
+def take_early(g: Rewriter, graph: Graph, gathers: Sequence[Node]) -> Graph:
+    """Move up Gather nodes that take the same vector of indices, each on a negative axis."""
+    if not gathers:
+        return graph
+    _, indices = gathers[0].reads()
+    return _take_early(g, graph, {node: node.attributes["axis"] for node in gathers}, indices)
+
+
+def _take_early(g: Rewriter, graph: Graph, takers: Mapping[Node, int], indices: Value) -> Graph:
     def select(value: Value, axes: Axes) -> Value:
         return g.Gather(value, indices, axis=axes[0]) if _varies(value, axes) else value
 
-    user = Recipe(
-        [Rows(next(node.reads()), (axis,))],
-        lambda rows: [g.reshape(rows, node.output.operand.shape)],
-    )
-    return Selection(indices.operand.shape, select).apply(g, graph, {node: user})
+    def user(node: Node, axis: int) -> Recipe:
+        needs = [Rows(next(node.reads()), (axis,))]
+        return Recipe(needs, lambda rows: [g.reshape(rows, node.output.operand.shape)])
+
+    users = {node: user(node, axis) for node, axis in takers.items()}
+    return Selection(indices.operand.shape, select).apply(g, graph, users)

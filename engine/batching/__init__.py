@@ -1,0 +1,1 @@
+"""Running several requests as one, where the graph proves that no answer changes."""
