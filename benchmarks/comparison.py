@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import timing
-from benchmarks.peers import Run
-from benchmarks.tensors import Feed, relative_error
+from benchmarks.tensors import Feed, Run, relative_error
 from engine import Session
 
 

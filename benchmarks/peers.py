@@ -1,16 +1,12 @@
 """The engines that we are measured against, each set up for its lowest float32 latency."""
 
-from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import onnxruntime
 
-from benchmarks.tensors import Feed
-
-Run = Callable[[], Sequence[Any]]
-"""Runs one loaded model on one feed, and returns its outputs in graph order."""
+from benchmarks.tensors import Feed, Run
 
 _FATAL_ONLY = 4
 

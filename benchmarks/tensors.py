@@ -1,7 +1,7 @@
 """Inputs for models, and the distance between two engines' answers."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Feed = dict[str, Array]
+Run = Callable[[], Sequence[Any]]
+"""Runs one loaded model on one feed, and returns its outputs in graph order."""
 
 FLOAT32_TOLERANCE = 1e-4
 

@@ -13,14 +13,16 @@ WARM_UP_SHARE = 0.25
 MOST_CALLS_IN_A_BLOCK = 2000
 
 
-def median_seconds(calls: Mapping[str, Call], seconds: float) -> dict[str, float]:
+def median_seconds(
+    calls: Mapping[str, Call], seconds: float, *, pause: bool = True
+) -> dict[str, float]:
     """The median time of each call, measured for about `seconds` in alternating blocks."""
     names = list(calls)
     samples: dict[str, list[float]] = {name: [] for name in names}
     block = seconds / ROUNDS
     for _ in range(ROUNDS):
         for name in names:
-            time.sleep(PAUSE_SECONDS)
+            time.sleep(PAUSE_SECONDS if pause else 0)
             _repeat(calls[name], block * WARM_UP_SHARE)
             samples[name] += _repeat(calls[name], block)
         names = names[1:] + names[:1]
