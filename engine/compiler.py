@@ -7,14 +7,17 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from engine.batching.merging import Batching
 from engine.batching.planning import WithLengths, finish_with_batching
 from engine.cache.folder import Folder
 from engine.cache.keys import digest, key
+from engine.cpu.allocator import metered
 from engine.cpu.backend import CpuBackend
-from engine.graph.load import load
+from engine.errors import BudgetError, LimitError, ModelError
+from engine.graph.load import LOAD_MEMORY, load, refusing_depth
+from engine.graph.loading.axis_names import axis_names, naming_axes
 from engine.graph.loading.files import (
     SMALLEST_MAPPED,
     ExternalData,
@@ -23,6 +26,7 @@ from engine.graph.loading.files import (
     read,
 )
 from engine.graph.rewrites import Rewriting
+from engine.limits import Limits
 from engine.ops.namespace import NUMPY
 from engine.runtime.plan import Plan
 from engine.runtime.work import Work
@@ -30,6 +34,8 @@ from engine.signature import Signature
 
 SMALLEST_CACHED = 4096
 """A model of fewer bytes compiles in an instant."""
+
+Made = TypeVar("Made")
 
 
 class CompiledModel(NamedTuple):
@@ -51,7 +57,7 @@ def compile_model(
     folder = Folder.chosen(cache_dir, shared={"xp": NUMPY, "backend": backend})
     if folder and (found := _find(folder, model, files, backend)):
         return found
-    compiled = _compile(read(model, files), backend)
+    compiled = _limited(_compile, read(model, files), backend)
     if folder and compiled.source.size >= SMALLEST_CACHED:
         # In the stored one, tables that are mostly never read take no memory.
         compiled = _store(folder, compiled, backend) or compiled
@@ -61,11 +67,24 @@ def compile_model(
 
 def fallbacks(compiled: CompiledModel, backend: CpuBackend) -> list[Callable[[], Plan]]:
     """What makes the plans to try next when a run breaks a guard. The last assumes nothing."""
-    makers = [partial(_general_plan, compiled.source)]
+    makers = [partial(_limited, _general_plan, compiled.source)]
     if compiled.packs_tokens:
         # An unusual mask, such as one with an empty row, is no reason to do without kernels.
-        makers.insert(0, partial(_unpacked_plan, compiled.source, backend))
+        makers.insert(0, partial(_limited, _unpacked_plan, compiled.source, backend))
     return [cache(make) for make in makers]
+
+
+def _limited(make: Callable[..., Made], *arguments: object) -> Made:
+    limits = Limits(memory=LOAD_MEMORY)
+    try:
+        with refusing_depth():
+            return metered(limits, make, *arguments)
+    except BudgetError:
+        raise
+    except LimitError as error:
+        raise ModelError(
+            f"loading the model passes the memory limit for its size, of {limits.memory:,} bytes"
+        ) from error
 
 
 def _unpacked_plan(source: Source, backend: CpuBackend) -> Plan:
@@ -81,7 +100,8 @@ def _general_plan(source: Source) -> Plan:
 def _compile(source: Source, backend: CpuBackend, may_pack_tokens: bool = True) -> CompiledModel:
     loaded = load(*source)
     signature = loaded.signature
-    graph, batching = finish_with_batching(Rewriting(loaded.graph), signature, may_pack_tokens)
+    with naming_axes(axis_names(signature.inputs, loaded.graph.inputs)):
+        graph, batching = finish_with_batching(Rewriting(loaded.graph), signature, may_pack_tokens)
     packs_tokens = any(node.name == "inferd.RealTokens" for node in graph.nodes)
     del loaded
     _give_back_memory(source)  # before the weights are laid out for kernels, which doubles them

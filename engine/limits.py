@@ -6,7 +6,7 @@ import time
 from array import array
 from pathlib import Path
 
-from engine.errors import CancelledError, DeadlineError
+from engine.errors import CancelledError, DeadlineError, LimitError
 
 NEVER = 2**63 - 1
 _CANCELLED = 0
@@ -71,6 +71,16 @@ class Limits:
     def cancel(self) -> None:
         """Stop the run, from any thread, whether or not it has begun."""
         self.deadline[0] = _CANCELLED
+
+    def allow(self, size: int) -> None:
+        """Raise the memory limit by `size` bytes, as far as the budget goes."""
+        self.memory = min(self.memory + size, self.budget.size)
+
+    def refuse_above(self, size: int) -> None:
+        if size > self.memory:
+            raise LimitError(
+                f"the run needs at least {size:,} bytes, over its memory limit of {self.memory:,}"
+            )
 
     def check(self, needed: float = 0) -> None:
         """Raise unless the run may go on, for at least `needed` more seconds."""

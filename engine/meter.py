@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from engine.errors import BudgetError, LimitError
+from engine.errors import BudgetError, DeadlineError, LimitError
 from engine.limits import UNLIMITED, Limits
 
 DEADLINE_ADDRESS, USED, ALLOWED, RUN_NUMBER = range(_WORDS := 4)
@@ -21,6 +21,7 @@ OBJECT_BYTES = 128
 """About what a short string or an array costs, besides its contents."""
 
 _FIRST_ALLOWANCE = 2**16  # bytes that a run has without asking the budget
+_SECONDS_PER_STEP = 4e-9  # a comparison in a sort, or a state of a regular expression
 
 Item = TypeVar("Item")
 
@@ -35,9 +36,9 @@ class Meter:
         self.start(UNLIMITED)
 
     def start(self, limits: Limits) -> None:
-        self.limits, self.most, words = limits, limits.memory, self._words
+        self.limits, most, words = limits, limits.memory, self._words
         words[DEADLINE_ADDRESS] = limits.deadline.buffer_info()[0]
-        words[ALLOWED] = _FIRST_ALLOWANCE if self.most > _FIRST_ALLOWANCE else self.most
+        words[ALLOWED] = _FIRST_ALLOWANCE if most > _FIRST_ALLOWANCE else most
 
     def stop(self) -> None:
         """What outlives the run is the caller's, and no longer counts."""
@@ -52,12 +53,12 @@ class Meter:
         needed = self._words[USED] + size
         if needed <= self._words[ALLOWED]:
             return
-        self.refuse_above(needed)
+        self.limits.refuse_above(needed)
         if self is _IDLE:
             return
         budget = self.limits.budget
         # Asking for a little more spares a run that grows by small steps from asking at each.
-        for allowed in (min(needed + _FIRST_ALLOWANCE, self.most), needed):
+        for allowed in (min(needed + _FIRST_ALLOWANCE, self.limits.memory), needed):
             if budget.take(max(allowed - self._taken, 0)):
                 self._taken, self._words[ALLOWED] = max(self._taken, allowed), allowed
                 return
@@ -66,31 +67,30 @@ class Meter:
             f"of the memory budget of {budget.size:,}"
         )
 
-    def refuse_above(self, size: int) -> None:
-        if size > self.most:
-            raise LimitError(
-                f"the run needs at least {size:,} bytes, over its memory limit of {self.most:,}"
-            )
-
     def charge(self, size: int) -> None:
         """Count `size` bytes until the run ends."""
         self.require(size)
         if self is not _IDLE:
             self._words[USED] += size
 
+    @property
+    def share_used(self) -> float:
+        return self._words[USED] / max(self.limits.memory, 1)
+
     @contextmanager
-    def capped(self, size: int) -> Iterator[None]:
-        """Meanwhile, allow only `size` bytes more than are in use now."""
+    def capped(self, seconds: float, size: int) -> Iterator[None]:
+        """Meanwhile, allow only so much more time and memory, or else raise LimitError."""
         if self is _IDLE:
             yield
             return
-        words, most = self._words, self.most
-        self.most = min(most, words[USED] + size)
-        words[ALLOWED] = min(words[ALLOWED], self.most)
+        outer = self.limits
+        self.start(Limits(seconds, min(self.limits.memory, self._words[USED] + size), outer.budget))
         try:
             yield
+        except (MemoryError, DeadlineError) as error:
+            raise LimitError(str(error)) from error
         finally:
-            self.most = most
+            self.start(outer)
 
 
 _IDLE = Meter()
@@ -106,6 +106,11 @@ def checked(items: Iterable[Item]) -> Iterator[Item]:
     for item in items:
         check()
         yield item
+
+
+def expect_work(steps: int) -> None:
+    """Before a call that nothing can interrupt: refuse it now if it may outlast the deadline."""
+    current().limits.check(steps * _SECONDS_PER_STEP)
 
 
 def charge_objects(count: int, contents: int = 0) -> None:

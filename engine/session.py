@@ -20,7 +20,7 @@ from engine.cpu.threads import MAX_THREADS, available_cores
 from engine.errors import DeviceError, InputError
 from engine.limits import UNLIMITED, Limits
 from engine.runtime.arena import ARENAS
-from engine.runtime.footprint import footprint
+from engine.runtime.footprint import footprint, require_deliverable
 from engine.runtime.plan import Plan
 from engine.runtime.sizes import GuardError
 from engine.runtime.steps import Profile, StepProfile
@@ -148,7 +148,10 @@ class Session:
                     limits.check()
                 elif not plan.calls_operators:  # kernels state their needs, with no need to count
                     return plan.run(inputs, profile), plan
-                return metered(limits or UNLIMITED, plan.run, inputs, profile), plan
+                results = metered(limits or UNLIMITED, plan.run, inputs, profile)
+                if plan.calls_operators:
+                    require_deliverable(results, limits or UNLIMITED)
+                return results, plan
             except GuardError:
                 if not may_fall_back:
                     raise

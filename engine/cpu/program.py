@@ -18,6 +18,7 @@ from engine.cpu.kernel import METER, WORKSPACE, Kernel
 from engine.cpu.threads import MAX_TASKS
 from engine.dims import Dim, Symbol, evaluate, new_symbol, symbols_in
 from engine.errors import InputError, LimitError
+from engine.lowering.context import Explain
 from engine.meter import current
 from engine.ops.namespace import HostArray
 from engine.runtime import arena
@@ -39,8 +40,7 @@ _STATUS_BYTES = arena.ALIGNMENT  # at the start of the workspace
 class Launch:
     kernel: Kernel
     label: str
-    explain: Callable[[int, Callable[[Dim], int]], str] | None = None
-    """Words a failure of the kernel, from the value at fault and a way to evaluate sizes."""
+    explain: Explain | None = None
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -190,7 +190,7 @@ class _Layouts(Memo[Sizes, _Layout]):
         outputs = [*zip((tuple(shape.tolist()) for shape in shapes), self._dtypes, strict=True)]
         workspace = end + scratch * threads
         footprint = workspace + sum(math.prod(shape) * dtype.itemsize for shape, dtype in outputs)
-        current().refuse_above(footprint)
+        current().limits.refuse_above(footprint)
         if tasks.max() > MAX_TASKS:
             raise LimitError(f"a step of the run has over {MAX_TASKS:,} tasks, which is the limit")
         addresses = [x.address for x in self._code] + [x.ctypes.data for x in self._blocks]
@@ -211,10 +211,12 @@ class _Numbers:
         self._positions = [np.array([distinct[dim] for dim in dims], int) for dims in lists]
 
     def __call__(self, sizes: Sizes) -> list[HostArray]:
+        values = self._evaluate(*sizes)
         try:
-            numbers = np.array(self._evaluate(*sizes), np.int64)
-        except OverflowError as error:
-            raise MemoryError from error
+            numbers = np.array(values, np.int64)
+        except OverflowError:
+            current().limits.refuse_above(max(map(abs, values)))
+            raise
         return [numbers[positions] for positions in self._positions]
 
 
@@ -231,6 +233,7 @@ def _gather(
     rest = [buffer for buffer in buffers if buffer not in held]
     lengths = [evaluate(buffer.size, {}) * buffer.dtype.itemsize for buffer in rest]
     *starts, end = accumulate(map(arena.aligned, lengths), initial=0)
+    current().charge(end)
     first = arena.allocate(end)
     for buffer, start, length in zip(rest, starts, lengths, strict=True):
         held[buffer], place = (0, start), first[start : start + length].view(buffer.dtype)

@@ -13,17 +13,22 @@ from onnx import GraphProto, TypeProto, ValueInfoProto
 from engine.dims import Dim, new_symbol
 from engine.errors import ModelError
 from engine.graph.ir import Graph, Value
-from engine.graph.loading.files import Bytes, ExternalData, opened, page_out, read
+from engine.graph.loading.axis_names import axis_names, naming_axes
+from engine.graph.loading.files import Bytes, ExternalData, Source, opened, page_out, read
 from engine.graph.loading.importer import Importer, live_graph
 from engine.graph.loading.scope import Scope
 from engine.graph.loading.source import parse
 from engine.graph.loading.survey import Survey
 from engine.graph.loading.tensors import TensorReader, external_locations
 from engine.graph.loading.types import Types, declared_shape, fixed_sizes, numpy_dtype, type_name
+from engine.meter import current
 from engine.ops.namespace import HostArray
 from engine.signature import Signature, ValueSpec
 
 __all__ = ["Model", "external_files", "load", "read"]
+
+LOAD_MEMORY, LOAD_GROWTH = 2**30, 64
+"""Loading may make arrays of this many bytes, plus this multiple of the model's own."""
 
 _FIRST_IR_WITH_DEFAULTS = 4
 """Before it, every initialiser had to be listed as an input, so being one meant nothing."""
@@ -38,20 +43,20 @@ class Model:
 
 def external_files(model: str | os.PathLike[str]) -> dict[str, Path]:
     """The external data that a model needs from its folder, as `Session` takes it for `files`."""
-    with _refusing_depth(), opened(model) as file:
+    with refusing_depth(), opened(model) as file:
         locations = external_locations(Survey(parse(file.read())).tensors)
     return {path.name: path for path in ExternalData(model, None).find(locations).values()}
 
 
 @contextmanager
-def _refusing_depth() -> Iterator[None]:
+def refusing_depth() -> Iterator[None]:
     try:
         yield
     except RecursionError:
         raise ModelError("the model's functions or subgraphs are nested too deeply") from None
 
 
-@_refusing_depth()
+@refusing_depth()
 def load(data: Bytes, external: ExternalData) -> Model:
     """Load what `read` gave: `load(*read(path))`."""
     model = parse(data)
@@ -60,6 +65,7 @@ def load(data: Bytes, external: ExternalData) -> Model:
     types = Types()
     importer = Importer(survey.functions, TensorReader(survey.tensors, external), types)
     scope = Scope(types, survey.opsets)
+    current().limits.allow(LOAD_GROWTH * Source(data, external).size)
 
     constants = importer.initializers(model.graph)
     specs, defaults = _inputs(model.graph, constants, model.ir_version >= _FIRST_IR_WITH_DEFAULTS)
@@ -69,7 +75,8 @@ def load(data: Bytes, external: ExternalData) -> Model:
     inputs = [_input_value(spec, declared[spec.name], types, symbols) for spec in specs]
     scope.define((spec.name for spec in specs), inputs)
 
-    results = zip(model.graph.output, importer.outputs(model.graph, scope), strict=True)
+    with naming_axes(axis_names(specs, inputs)):
+        results = zip(model.graph.output, importer.outputs(model.graph, scope), strict=True)
     outputs, output_specs = zip(
         *(_output(info, value, types) for info, value in results), strict=True
     )

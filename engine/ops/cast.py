@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 from onnx import TensorProto
 
+from engine.meter import charge_objects, checked
 from engine.ops.choices import check_choice
 from engine.ops.namespace import Array, HostArray, Namespace
 from engine.ops.precision import DType, dtype_of, is_float, is_narrow_float, limits, widen
@@ -60,10 +61,9 @@ def _to_power_of_two(xp: Namespace, x: Array, saturate: int, round_mode: str) ->
 
 
 def _parse(text: HostArray, dtype: DType) -> HostArray:
-    if dtype.kind not in "iu":
-        return text.astype(np.float64)
+    parse, wide = (_whole_number, dtype) if dtype.kind in "iu" else (float, np.dtype(np.float64))
     try:
-        return np.array([_whole_number(item) for item in text.flat], dtype).reshape(text.shape)
+        return np.fromiter(map(parse, checked(text.flat)), wide, text.size).reshape(text.shape)
     except OverflowError as error:
         raise ValueError(f"the text holds a number that does not fit {dtype}: {error}") from error
 
@@ -75,7 +75,8 @@ def _whole_number(text: str) -> int:
 
 def _print(numbers: HostArray) -> HostArray:
     spell = _float_text if is_float(numbers.dtype) else lambda number: str(int(number))
-    return np.array([spell(number) for number in numbers.flat], object).reshape(numbers.shape)
+    charge_objects(numbers.size)
+    return np.array([*map(spell, checked(numbers.flat))], object).reshape(numbers.shape)
 
 
 def _float_text(number: Any) -> str:

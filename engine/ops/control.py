@@ -6,11 +6,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from engine.meter import charge_objects, checked
 from engine.ops.axes import normalize_axis
 from engine.ops.namespace import Array, HostArray, Namespace
 from engine.ops.table import op
 
 Body: TypeAlias = Callable[..., list[Any]]
+Rows: TypeAlias = list[list[Array]]
 
 EmptyStacks: TypeAlias = Sequence[HostArray]
 """From the loader: for each output of the body, what no iterations at all stack up to."""
@@ -33,12 +35,12 @@ def loop(
     iterations = count() if trip_count is None else range(_only(trip_count, "the trip count"))
     ignores_condition = cond is None and trip_count is not None
     condition = xp.asarray(True if cond is None else cond)
-    rows = []
-    for iteration in iterations:
+    rows: Rows = []
+    for iteration in checked(iterations):
         if not (ignores_condition or _only(xp.to_host(condition), "the condition")):
             break
         condition, *results = body(xp.asarray(iteration, np.int64), condition, *carried)
-        rows.append(results[len(carried) :])
+        _keep(rows, results[len(carried) :])
         carried = tuple(results[: len(carried)])
     return *carried, *_stack(xp, rows, empty_stacks[1 + len(carried) :])
 
@@ -60,10 +62,10 @@ def scan(
         xp.moveaxis(x, normalize_axis(axis, x.ndim), 0)[::step]
         for x, axis, step in _oriented(scanned, scan_input_axes, scan_input_directions)
     ]
-    rows = []
-    for index in range(_common_length(sequences, "scan inputs")):
+    rows: Rows = []
+    for index in checked(range(_common_length(sequences, "scan inputs"))):
         results = body(*states, *(x[index, ...] for x in sequences))
-        rows.append(results[len(states) :])
+        _keep(rows, results[len(states) :])
         states = tuple(results[: len(states)])
     stacks = _stack(xp, rows, empty_stacks[len(states) :])
     return *states, *(
@@ -88,7 +90,7 @@ def batched_scan(
     lengths = np.full(batch, longest) if sequence_lens is None else sequence_lens
     if lengths.shape != (batch,) or ((lengths < 1) | (lengths > longest)).any():
         raise ValueError(f"sequence_lens {lengths.tolist()} must be {batch} of 1 to {longest}")
-    rows = []
+    rows: Rows = []
     for item, length in enumerate(lengths):
         results = scan(
             xp,
@@ -102,7 +104,7 @@ def batched_scan(
         padded = [
             xp.pad(y, [(0, longest - length)] + [(0, 0)] * (y.ndim - 1)) for y in results[states:]
         ]
-        rows.append([*results[:states], *padded])
+        _keep(rows, [*results[:states], *padded])
     return tuple(_stack(xp, rows, empty_stacks))
 
 
@@ -112,8 +114,17 @@ def sequence_map(
 ) -> tuple[list[Array], ...]:
     """Sequences give the body one item at a time. Tensors go to it whole."""
     length = _common_length([x for x in inputs if isinstance(x, list)], "sequences")
-    rows = [body(*(x[i] if isinstance(x, list) else x for x in inputs)) for i in range(length)]
+    rows: Rows = []
+    for i in checked(range(length)):
+        _keep(rows, body(*(x[i] if isinstance(x, list) else x for x in inputs)))
     return tuple([row[output] for row in rows] for output in range(outputs))
+
+
+def _keep(rows: Rows, results: list[Array]) -> None:
+    """An iteration's results, which may be views or constants that no allocator has seen."""
+    if results:
+        charge_objects(1 + len(results))
+        rows.append(results)
 
 
 def _only(array: HostArray, what: str) -> Any:

@@ -28,6 +28,6 @@ def grouped_matmul(
     y = xp.empty((*groups.shape, weights.shape[2]), x.dtype)
     for group in np.unique(groups).tolist():
         tokens, selections = map(xp.asarray, np.nonzero(groups == group))
-        rows = widen(x[tokens]) @ widen(weights[group])
+        rows = xp.matmul(widen(x[tokens]), widen(weights[group]))
         y[tokens, selections] = rows if bias is None else rows + widen(bias[group])
     return y

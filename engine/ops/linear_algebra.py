@@ -6,10 +6,11 @@ import re
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from engine.dims import Shape, product
+from engine.meter import expect_work
 from engine.ops import spelling
 from engine.ops.claims import CHECK, Shaped, broadcast, is_static, require_equal, require_rank
 from engine.ops.namespace import Array, Namespace
-from engine.ops.precision import widened
+from engine.ops.precision import widen, widened
 from engine.ops.shapes import Assumptions, Operand, UnknowableError
 from engine.ops.table import lowering, op, shape_of
 
@@ -19,13 +20,15 @@ if TYPE_CHECKING:
 
 
 @op("MatMul")
-@widened
 def matmul(xp: Namespace, a: Array, b: Array) -> Array:
-    shape = matmul_shape(CHECK, a, b)
+    shape, dtype = matmul_shape(CHECK, a, b), a.dtype
+    # A device multiplies two float16 matrices as they are, and still sums in float32.
+    if not (xp.is_device and b.ndim == 2 and product(shape) != 1):
+        a, b = widen(a), widen(b)
     if b.ndim == 2:
         # One large product is faster than one for each matrix of the batch.
         a = a.reshape(product(a.shape[:-1]), a.shape[-1])
-    return xp.matmul(a, b).reshape(shape)
+    return xp.matmul(a, b).reshape(shape).astype(dtype, copy=False)
 
 
 @shape_of(matmul)
@@ -116,4 +119,5 @@ def _check_ranks(equation: str, operands: tuple[Shaped, ...]) -> None:
 def determinant(xp: Namespace, x: Array) -> Array:
     require_rank(x, "the input", 2)
     require_equal(CHECK, x.shape[-1], x.shape[-2], "the number of columns")
+    expect_work(x.size * x.shape[-1] // 16)  # BLAS does many operations in a step
     return xp.linalg.det(x)

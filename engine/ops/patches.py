@@ -1,8 +1,10 @@
 """Moving between images, [batch, channels, *spatial], and their windows."""
 
-import itertools
 from typing import Any
 
+import numpy as np
+
+from engine.meter import checked
 from engine.ops.joining import pad_with
 from engine.ops.namespace import Array, Namespace
 from engine.ops.shapes import static
@@ -20,7 +22,7 @@ def unfold(xp: Namespace, image: Array, window: Window, fill: Any) -> Array:
     rank = len(window.kernel)
     spatial, taps = range(2, 2 + rank), range(2 + rank, 2 + 2 * rank)
     padded = surround(xp, image, window, fill)
-    every = xp.lib.stride_tricks.sliding_window_view(padded, window.extents, tuple(spatial))
+    every = xp.sliding_windows(padded, window.extents, spatial)
     starts = (spaced(0, n, step) for n, step in zip(window.output, window.strides, strict=True))
     chosen = every[:, :, *starts, *(slice(None, None, gap) for gap in window.dilations)]
     return chosen.transpose(0, 1, *taps, *spatial)
@@ -35,7 +37,7 @@ def fold(xp: Namespace, patches: Array, geometry: Geometry, sizes: Any) -> Array
         for i, size in enumerate(sizes)
     ]
     canvas = xp.zeros((*patches.shape[:2], *canvas_sizes), patches.dtype)
-    for tap in itertools.product(*map(range, geometry.kernel)):
+    for tap in checked(np.ndindex(*geometry.kernel) if patches.size else ()):
         cells = (
             spaced(k * geometry.dilations[i], counts[i], geometry.strides[i])
             for i, k in enumerate(tap)

@@ -44,7 +44,7 @@ def _pool(padded: Array, window: Window, combine: Callable[[Array, Array], Array
     for i, (count, stride) in enumerate(zip(window.output, window.strides, strict=True)):
         before = (slice(None),) * (i + 2)
         offsets = range(0, window.extents[i], window.dilations[i])
-        taps = [padded[*before, spaced(offset, count, stride)] for offset in offsets]
+        taps = (padded[*before, spaced(offset, count, stride)] for offset in offsets)
         padded = functools.reduce(combine, taps)
     return padded
 

@@ -177,8 +177,9 @@ def _run(
     y = xp.empty((steps, ways, batch, n), w.dtype)
     for way, (cell, backward) in enumerate(zip(cells, RUNS_BACKWARD[direction], strict=True)):
         input_bias, recurrent_bias = widen(biases[way])
-        projected = (rows @ w[way].T + input_bias).reshape(steps, batch, gates, n).swapaxes(1, 2)
-        recall = partial(_recall, xp.ascontiguousarray(r[way].T), recurrent_bias)
+        projected = xp.matmul(rows, w[way].T) + input_bias
+        projected = projected.reshape(steps, batch, gates, n).swapaxes(1, 2)
+        recall = partial(_recall, xp, xp.ascontiguousarray(r[way].T), recurrent_bias)
         peeps = [] if peepholes is None else list(widen(peepholes[way]).reshape(PEEPHOLES, n))
         current: Arrays = list(states[:, way])
         for t in reversed(range(steps)) if backward else range(steps):
@@ -195,10 +196,10 @@ def _run(
     return y.astype(x.dtype, copy=False), *states.astype(x.dtype, copy=False)
 
 
-def _recall(weights: Array, bias: Array, state: Array, gates: range) -> Arrays:
+def _recall(xp: Namespace, weights: Array, bias: Array, state: Array, gates: range) -> Arrays:
     batch, n = state.shape
     columns = slice(gates.start * n, gates.stop * n)
-    product = state @ weights[:, columns] + bias[columns]
+    product = xp.matmul(state, weights[:, columns]) + bias[columns]
     return list(product.reshape(batch, len(gates), n).swapaxes(0, 1))
 
 

@@ -125,7 +125,8 @@ def deform_conv(
 
     depth = w.shape[1] * cells
     columns = xp.moveaxis(patches, -1, 1).reshape(batch, group, depth, place_count)
-    y = (widen(w).reshape(group, len(w) // group, depth) @ columns).reshape(batch, len(w), *places)
+    y = xp.matmul(widen(w).reshape(group, len(w) // group, depth), columns)
+    y = y.reshape(batch, len(w), *places)
     if bias is not None:
         y += widen(bias).reshape(len(w), *[1] * rank)
     return y.astype(x.dtype, copy=False)

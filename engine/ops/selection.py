@@ -6,8 +6,10 @@ from typing import NoReturn
 import numpy as np
 
 from engine.dims import Shape
+from engine.meter import expect_work
 from engine.ops.axes import normalize_axis
 from engine.ops.broadcasting import along
+from engine.ops.choices import require_below
 from engine.ops.claims import (
     CHECK,
     require_at_least,
@@ -60,7 +62,10 @@ def _ordered_integers(xp: Namespace, x: Array) -> Array:
 
 def _smallest(xp: Namespace, keys: Array, count: int) -> Array:
     """The first `count` places of a stable sort of the last axis, without sorting the rest."""
-    if count == 0 or 4 * count > keys.shape[-1]:
+    if not (count and keys.size):
+        return xp.empty((*keys.shape[:-1], count), np.int64)
+    if xp.is_device or 4 * count > keys.shape[-1]:
+        expect_work(keys.size * keys.shape[-1].bit_length())
         return xp.argsort(keys, -1, kind="stable")[..., :count]
     limit = xp.partition(keys, count - 1, -1)[..., count - 1 : count]
     chosen = xp.flatnonzero(keys <= limit)
@@ -74,11 +79,12 @@ def _smallest(xp: Namespace, keys: Array, count: int) -> Array:
     return xp.take_along_axis(places, order, -1)
 
 
-@op("Unique", host=["x"])
+@op("Unique", on_host=True)
 def unique(
     xp: Namespace, x: HostArray, *, axis: int | None = None, sorted: int = 1
 ) -> tuple[HostArray, ...]:
     x, axis = (x.ravel(), 0) if axis is None else (x, normalize_axis(axis, x.ndim))
+    expect_work(4 * x.size * x.size.bit_length())
     # Ranks stand for the values, since numpy cannot compare slices of text.
     ranks = np.unique(widen(x).ravel(), return_inverse=True)[1].reshape(x.shape)
     slices = np.moveaxis(ranks, axis, 0)
@@ -156,9 +162,7 @@ def reverse_sequence(
     by_batch = xp.moveaxis(x, batch_axis, 0)
     batch, length = by_batch.shape[:2]
     require_shape(CHECK, sequence_lens.shape, (batch,), "sequence_lens")
-    if batch:
-        require_at_least(CHECK, int(xp.to_host(sequence_lens.min())), 0, "a sequence length")
-        require_at_most(CHECK, int(xp.to_host(sequence_lens.max())), length, "a sequence length")
+    require_below(xp, "sequence length", sequence_lens, length + 1)
     time, ends = xp.arange(length), sequence_lens[:, None]
     source = xp.where(time < ends, ends - 1 - time, time)
     return xp.moveaxis(by_batch[xp.arange(batch)[:, None], source], 0, batch_axis)

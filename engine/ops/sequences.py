@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from engine.meter import charge_objects, checked
 from engine.ops.axes import normalize_axis
 from engine.ops.namespace import Array, HostArray, Namespace
 from engine.ops.shapes import Assumptions, Operand, UnknowableError
@@ -21,9 +22,9 @@ def sequence_construct(xp: Namespace, *tensors: Array) -> list[Array]:
     return list(tensors)
 
 
-@op("SequenceLength")
-def sequence_length(xp: Namespace, sequence: list[Array]) -> Array:
-    return xp.asarray(len(sequence), np.int64)
+@op("SequenceLength", reads_only_shapes=True)
+def sequence_length(xp: Namespace, sequence: list[Array]) -> HostArray:
+    return np.array(len(sequence), np.int64)
 
 
 @op("SequenceAt", host=["position"])
@@ -51,7 +52,7 @@ def split_to_sequence(
 ) -> list[Array]:
     axis = normalize_axis(axis, x.ndim)
     bounds = _bounds(np.array(1) if split is None else split, x.shape[axis])
-    parts = [x[(slice(None),) * axis + (slice(*pair),)] for pair in pairwise(bounds)]
+    parts = [x[(slice(None),) * axis + (slice(*pair),)] for pair in checked(pairwise(bounds))]
     return parts if keepdims or split is not None else [part.squeeze(axis) for part in parts]
 
 
@@ -80,9 +81,9 @@ def optional(xp: Namespace, element: Any, *, type: str | None = None) -> Any:
     return element
 
 
-@op("OptionalHasElement")
-def optional_has_element(xp: Namespace, optional: Any) -> Array:
-    return xp.asarray(optional is not None)
+@op("OptionalHasElement", reads_only_shapes=True)
+def optional_has_element(xp: Namespace, optional: Any) -> HostArray:
+    return np.array(optional is not None)
 
 
 @op("OptionalGetElement")
@@ -103,7 +104,9 @@ def _index(position: int, sequence: list[Array], spare: int = 0) -> int:
 def _bounds(split: HostArray, length: int) -> list[int]:
     """Where the parts meet, given the length of each or one length for all."""
     if split.ndim == 0 and split > 0:
+        charge_objects(2 * length // split.item())
         return [*range(0, length, split.item()), length]
     if split.ndim != 1 or (split < 0).any() or sum(split.tolist()) != length:
         raise ValueError(f"split {split.tolist()} cannot divide an axis of length {length}")
+    charge_objects(2 * split.size)
     return [0, *np.cumsum(split).tolist()]

@@ -8,10 +8,14 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from engine.dims import Shape
+from engine.meter import current
 from engine.ops.namespace import Namespace
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 ShapeRule = Callable[..., Shape | list[Shape]]
+
+_FEW = 1024
+_LISTED_BYTES = 40  # of a number in a list
 
 
 @dataclass(eq=False)
@@ -48,9 +52,17 @@ class Operator:
         self, xp: Namespace, inputs: Sequence[Any], attributes: Mapping[str, Any], outputs: int
     ) -> list[Any]:
         """The function's first `outputs` results, with no bare scalar among them."""
+        for position in self._host_positions:
+            if position < len(inputs) and getattr(inputs[position], "size", 0) > _FEW:
+                current().require(inputs[position].size * _LISTED_BYTES)
         results = self.function(xp, *inputs, **attributes)
         wanted = results[:outputs] if isinstance(results, tuple) else (results,)
         return [xp.asarray(x) if isinstance(x, xp.generic) else x for x in wanted]
+
+    @cached_property
+    def _host_positions(self) -> list[int]:
+        """Values that steer Python code become Python's objects, which no allocator counts."""
+        return [position for position, name in enumerate(self.input_names) if name in self.host]
 
     @cached_property
     def input_names(self) -> list[str]:

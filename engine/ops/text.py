@@ -1,7 +1,7 @@
 """Operators on text, which is held on the host in object arrays of str."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import repeat
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 import re2
 
 from engine.dims import Shape, new_symbol
+from engine.meter import charge_objects, checked, current, expect_work
 from engine.ops.choices import choose
 from engine.ops.namespace import Array, HostArray, Namespace
 from engine.ops.private import PRIVATE
@@ -26,6 +27,10 @@ CASE_CHANGES: dict[str, Callable[[str], str]] = {
     "UPPER": str.upper,
 }
 
+_CHARACTER_BYTES = 4
+_TOKEN_BYTES = 32  # for each character, if the tokens are very short
+_CELL_BYTES = 16  # in a list, and then in an array
+
 _CLASS = r"\[(?:\w-\w|[\w ,;:'!.?]|\\[wd])+\]"
 _CHARACTER = rf"(?:[\w ,;:'!]|\\[wd.?!()]|{_CLASS})"
 _PLAIN_PATTERN = re.compile(rf"{_CHARACTER}{{1,2}}\+?|\\b(?:\\w){{1,2}}\+\\b", re.ASCII)
@@ -33,12 +38,14 @@ _PLAIN_PATTERN = re.compile(rf"{_CHARACTER}{{1,2}}\+?|\\b(?:\\w){{1,2}}\+\\b", r
 _ONE_RUN = re.compile(rf"{_CHARACTER}\+", re.ASCII)
 
 
-@op("StringConcat", host=["x", "y"])
+@op("StringConcat", on_host=True)
 def string_concat(xp: Namespace, x: HostArray, y: HostArray) -> HostArray:
+    for part in np.broadcast_arrays(x, y):
+        _texts(part, _CHARACTER_BYTES)
     return np.asarray(np.add(x, y), object)
 
 
-@op("StringNormalizer", host=["x"])
+@op("StringNormalizer", on_host=True)
 def string_normalizer(
     xp: Namespace,
     x: HostArray,
@@ -52,7 +59,7 @@ def string_normalizer(
     if x.ndim == 0 or x.shape[:-1] not in ((), (1,)):
         raise ValueError(f"the input has shape {x.shape}, not [C] or [1, C]")
     change = choose("case_change_action", case_change_action, CASE_CHANGES)
-    kept = x.ravel().tolist()
+    kept = _texts(x, _CHARACTER_BYTES)
     if stopwords and kept:
         fold = CASE_CHANGES["NONE" if is_case_sensitive else "LOWER"]
         dropped = set(map(fold, stopwords))
@@ -69,21 +76,22 @@ def string_normalizer_shape(
     return x.shape
 
 
-@op("StringSplit", host=["x"])
+@op("StringSplit", on_host=True)
 def string_split(
     xp: Namespace, x: HostArray, *, delimiter: str = "", maxsplit: int = -1
 ) -> tuple[HostArray, Array]:
     rows: list[list[str]] = [
-        text.split(delimiter or None, maxsplit) if text else [] for text in x.flat
+        text.split(delimiter or None, maxsplit) if text else [] for text in _to_split(x)
     ]
     counts = np.array([len(row) for row in rows], np.int64)
     return _padded(rows, "", x.shape), xp.asarray(counts.reshape(x.shape))
 
 
-@op("RegexFullMatch", host=["x"])
+@op("RegexFullMatch", on_host=True)
 def regex_full_match(xp: Namespace, x: HostArray, *, pattern: str) -> Array:
     regex = _compile(pattern)
-    matches = np.array([regex.fullmatch(text) is not None for text in x.flat], bool)
+    found = (regex.fullmatch(_searchable(regex, text)) is not None for text in x.flat)
+    matches = np.fromiter(found, bool, x.size)
     return xp.asarray(matches.reshape(x.shape))
 
 
@@ -93,7 +101,7 @@ def regex_full_match_shape(assume: Assumptions, x: Operand, *, pattern: str) -> 
     return x.shape
 
 
-@op("Tokenizer", domain="com.microsoft", host=["x"])
+@op("Tokenizer", domain="com.microsoft", on_host=True)
 def tokenizer(
     xp: Namespace,
     x: HostArray,
@@ -104,7 +112,7 @@ def tokenizer(
     separators: Sequence[str] = (),
     tokenexp: str | None = None,
 ) -> HostArray:
-    rows = list(map(splitter(mincharnum, tuple(separators), tokenexp), x.ravel().tolist()))
+    rows = list(map(splitter(mincharnum, tuple(separators), tokenexp), _to_split(x)))
     if mark and any(rows):
         rows = [[TEXT_START, *row, TEXT_END] for row in rows]
     return _padded(rows, pad_value, x.shape)
@@ -121,7 +129,8 @@ def number_tokens(
     unknown: int,
 ) -> Array:
     """StringNormalizer, Tokenizer and LookupText in one. Short rows are padded with `unknown`."""
-    rows = [[*map(numbers.get, split(change_case(text)), repeat(unknown))] for text in x.flat]
+    texts = map(change_case, _to_split(x))
+    rows = [[*map(numbers.get, split(text), repeat(unknown))] for text in texts]
     return xp.asarray(_padded(rows, unknown, x.shape, np.int64))
 
 
@@ -159,7 +168,7 @@ def _token_finder(pattern: str) -> Splitter:
     """The quickest way to list a pattern's non-empty matches."""
     regex = _searcher(pattern)
     if not isinstance(regex, re.Pattern):
-        return lambda text: [token for match in regex.finditer(text) if (token := match.group())]
+        return lambda text: [token for match in _matches(regex, text) if (token := match.group())]
     if not _ONE_RUN.fullmatch(pattern) or regex.match(" "):
         return regex.findall
     # Blank out every other byte, and the tokens are what lies between the blanks.
@@ -184,9 +193,31 @@ def _compile(pattern: str, *, longest: bool = False) -> Any:
         raise ValueError(f"{pattern!r} is not an RE2 pattern: {error}") from error
 
 
+def _searchable(regex: Any, text: str) -> str:
+    """At worst, RE2 follows every state of its program at every character."""
+    expect_work(getattr(regex, "programsize", 1) * len(text))
+    return text
+
+
+def _matches(regex: Any, text: str) -> Iterator[Any]:
+    return checked(regex.finditer(_searchable(regex, text)))
+
+
+def _texts(x: HostArray, bytes_per_character: int) -> list[str]:
+    """After counting what will be made of them. One text may appear any number of times."""
+    charge_objects(x.size)
+    texts: list[str] = x.ravel().tolist()
+    current().charge(bytes_per_character * sum(map(len, texts)))
+    return texts
+
+
+def _to_split(x: HostArray) -> Iterator[str]:
+    return checked(_texts(x, _TOKEN_BYTES))
+
+
 def _between(regex: Any, text: str) -> list[str]:
     """Like `regex.split`, which would also return empty pieces and what groups capture."""
-    edges = [0, *(edge for match in regex.finditer(text) for edge in match.span()), len(text)]
+    edges = [0, *(edge for match in _matches(regex, text) for edge in match.span()), len(text)]
     spans = zip(edges[::2], edges[1::2], strict=True)
     return [text[start:end] for start, end in spans if start < end]
 
@@ -195,6 +226,7 @@ def _padded(
     rows: list[list[Any]], filler: object, shape: tuple[int, ...], dtype: type = object
 ) -> HostArray:
     width = max(map(len, rows), default=0)
+    current().require(_CELL_BYTES * len(rows) * width)
     cells: list[Any] = []
     for row in rows:
         cells += row

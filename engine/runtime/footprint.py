@@ -1,4 +1,4 @@
-"""How much memory a plan holds."""
+"""How much memory a plan holds, and how much its results will take."""
 
 import gc
 import sys
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from engine.limits import Limits
 from engine.ops.namespace import Namespace
 from engine.ops.table import Operator
 
@@ -25,6 +26,21 @@ def footprint(roots: Iterable[object]) -> int:
             size, parts = _open(thing)
             total += size
             pending += parts
+    return total
+
+
+def require_deliverable(results: list[Any], limits: Limits) -> None:
+    """Results are copied or written out, and may repeat one array or text any number of times."""
+    limits.refuse_above(_unshared_bytes(results))
+
+
+def _unshared_bytes(results: list[Any]) -> int:
+    total = 0
+    for result in results:
+        if isinstance(result, np.ndarray):
+            total += result.nbytes + (sum(map(len, result.flat)) if result.dtype.hasobject else 0)
+        elif isinstance(result, list):
+            total += _unshared_bytes(result)
     return total
 
 

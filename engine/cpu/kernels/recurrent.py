@@ -119,6 +119,7 @@ class Recurrence(Kernel):
             k.index(way).equals(i).where(int(b), 0) for i, b in enumerate(self.backward)
         )
         for turn in k.range(longest):
+            k.poll()
             step = (k.index(is_backward) > 0).where(longest - 1 - turn, turn)
             for index, stage in enumerate(self.cells[0]):
                 # The panels that one step reads last are still cached when the next begins.

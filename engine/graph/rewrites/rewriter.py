@@ -15,8 +15,9 @@ import numpy as np
 from onnx import TensorProto
 
 from engine.dims import Dim, Shape, is_unwieldy, new_symbol, product
-from engine.errors import ModelError
+from engine.errors import LimitError, ModelError
 from engine.graph.ir import Graph, Node, Subgraph, Value
+from engine.meter import current
 from engine.ops import table
 from engine.ops.claims import broadcast, is_static
 from engine.ops.namespace import NUMPY
@@ -30,6 +31,8 @@ _RULES: defaultdict[str, list[Rule]] = defaultdict(list)
 
 # Folding may make this many elements from nothing, plus a multiple of those that it reads.
 _FREE_ELEMENTS, _GROWTH = 2**18, 8
+_SHARE_FOR_GROWTH = 1 / 16  # of the memory that loading may take, lest fold after fold fill it
+_FOLD_SECONDS, _FOLD_BYTES = 4e-6, 256  # what one fold may take, for each element that it may make
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:
@@ -230,12 +233,20 @@ def _fold(node: Node) -> list[Value] | None:
         return None
     if any(x.constant is None for x in node.reads()) or any(x.dtype is None for x in node.outputs):
         return None
-    allowed = _FREE_ELEMENTS + _GROWTH * sum(x.size for x in constants if x is not None)
+    meter = current()
+    growth = _GROWTH if meter.share_used < _SHARE_FOR_GROWTH else 1
+    allowed = _FREE_ELEMENTS + growth * sum(x.size for x in constants if x is not None)
     sizes = [product(value.shape or ()) for value in node.outputs]
     if sum(size for size in sizes if isinstance(size, int)) > allowed:
         return None
-    with np.errstate(all="ignore"):
-        results = node.operator.apply(NUMPY, constants, node.attributes, len(node.outputs))
+    try:
+        with (
+            meter.capped(_FOLD_SECONDS * allowed, _FOLD_BYTES * allowed),
+            np.errstate(all="ignore"),
+        ):
+            results = node.operator.apply(NUMPY, constants, node.attributes, len(node.outputs))
+    except LimitError:
+        return None  # It is left to runs, which have limits of their own.
     return [Value.of(x) for x in results] if sum(x.size for x in results) <= allowed else None
 
 

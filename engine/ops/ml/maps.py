@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from engine.meter import charge_objects
 from engine.ops.choices import check_choice, choose
 from engine.ops.ml import ML
 from engine.ops.namespace import Array, HostArray, Namespace
 from engine.ops.table import op
 
 
-@op("ZipMap", domain=ML, host=["x"])
+@op("ZipMap", domain=ML, on_host=True)
 def zip_map(
     xp: Namespace,
     x: HostArray,
@@ -22,10 +23,11 @@ def zip_map(
     labels: Sequence[int | str] = classlabels_strings or classlabels_int64s
     if x.ndim not in (1, 2) or x.shape[-1] != len(labels):
         raise ValueError(f"an input of shape {x.shape} does not fit {len(labels)} labels")
+    charge_objects(x.size)
     return [dict(zip(labels, row, strict=True)) for row in np.atleast_2d(x).tolist()]
 
 
-@op("CastMap", domain=ML, host=["x"])
+@op("CastMap", domain=ML, on_host=True)
 def cast_map(
     xp: Namespace,
     x: Mapping[int, Any],
@@ -39,13 +41,14 @@ def cast_map(
     if map_form == "SPARSE" and min(x, default=0) < 0:
         raise ValueError(f"key {min(x)} is negative")
     keys = sorted(x) if map_form == "DENSE" else range(max_map)
+    charge_objects(len(keys))
     if cast_to == "TO_STRING":
         values = (x.get(key, "0.f") for key in keys)
         return np.array([[v if isinstance(v, str) else f"{v:f}" for v in values]], object)
-    return xp.asarray(np.array([[x.get(key, 0) for key in keys]], object).astype(dtype))
+    return np.array([[x.get(key, 0) for key in keys]], object).astype(dtype)
 
 
-@op("DictVectorizer", domain=ML, host=["x"])
+@op("DictVectorizer", domain=ML, on_host=True)
 def dict_vectorizer(
     xp: Namespace,
     x: Mapping[Any, Any],
@@ -56,5 +59,4 @@ def dict_vectorizer(
     """The values of a map are numpy scalars or str, and give the result their type."""
     sample = next(iter(x.values()), np.float32(0))
     absent, dtype = ("", object) if isinstance(sample, str) else (0, sample.dtype)
-    row = np.array([[x.get(key, absent) for key in string_vocabulary or int64_vocabulary]], dtype)
-    return row if dtype is object else xp.asarray(row)
+    return np.array([[x.get(key, absent) for key in string_vocabulary or int64_vocabulary]], dtype)
