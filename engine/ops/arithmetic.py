@@ -91,8 +91,7 @@ def mod(xp: Namespace, a: Array, b: Array, *, fmod: int = 0) -> Array:
 
 
 def _refuse_zero_divisor(xp: Namespace, divisor: Array) -> None:
-    if not xp.to_host(xp.all(divisor)):
-        raise ValueError("integer division by zero")
+    xp.require(xp.all(divisor), lambda: "integer division by zero")
 
 
 @op("Pow", since=7, elementwise=True)
@@ -101,7 +100,12 @@ def power(xp: Namespace, base: Array, exponent: Array) -> Array:
     if is_float(base.dtype) or is_float(exponent.dtype):
         single = base.dtype == np.float32 and exponent.dtype != np.float64
         dtype: type[Any] = np.float32 if single else np.float64
-        return xp.power(base.astype(dtype, copy=False), exponent.astype(dtype, copy=False))
+        exponent = exponent.astype(dtype, copy=False)
+        result = xp.power(base.astype(dtype, copy=False), exponent)
+        if is_float(base.dtype):
+            return result
+        # A GPU's power may fall just short of a whole number, which would then lose one.
+        return xp.where(exponent == xp.rint(xp.abs(exponent)), xp.rint(result), result)
     base, exponent = base.astype(np.int64, copy=False), exponent.astype(np.int64, copy=False)
     # A negative power is a fraction, which truncates to zero unless the base is 1 or -1.
     is_fraction = xp.logical_and(exponent < 0, xp.abs(base) > 1)

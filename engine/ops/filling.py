@@ -14,7 +14,7 @@ from engine.ops.shapes import Assumptions, Operand, UnknowableError, static
 from engine.ops.table import op, shape_of
 
 
-@op("Shape")
+@op("Shape", reads_only_shapes=True)
 def shape_(xp: Namespace, data: Array, *, start: int = 0, end: int | None = None) -> HostArray:
     return np.array(data.shape[start:end], np.int64)
 
@@ -26,7 +26,7 @@ def shape_shape(
     return (len(data.shape[start:end]),)
 
 
-@op("Size")
+@op("Size", reads_only_shapes=True)
 def size(xp: Namespace, data: Array) -> HostArray:
     return np.array(data.size, np.int64)
 
@@ -109,7 +109,7 @@ def trilu(xp: Namespace, x: Array, k: HostArray | None = None, *, upper: int = 1
     if k is not None:
         require_scalar(k, "k")
     numbers, boundary = _diagonal_numbers(xp, x), 0 if k is None else k.item()
-    blank = xp.asarray("" if x.dtype == object else 0, x.dtype)
+    blank = xp.full((), "" if x.dtype == object else 0, x.dtype)
     return xp.where(numbers >= boundary if upper else numbers <= boundary, x, blank)
 
 

@@ -3,6 +3,7 @@
 from engine.dims import Shape
 from engine.ops.axes import normalize_axis
 from engine.ops.broadcasting import along
+from engine.ops.choices import require_within
 from engine.ops.claims import (
     CHECK,
     require_at_least,
@@ -18,11 +19,7 @@ from engine.ops.table import op, shape_of
 
 def check_indices(xp: Namespace, indices: Array, length: int, axis: int) -> None:
     """Not every array library refuses an index that is out of range."""
-    if not indices.size:
-        return
-    for index in (int(xp.to_host(indices.max())), int(xp.to_host(indices.min()))):
-        if not -length <= index < length:
-            raise ValueError(index_fault(index, length, axis))
+    require_within(xp, indices, -length, length - 1, lambda i: index_fault(i, length, axis))
 
 
 def index_fault(index: int, length: int, axis: int) -> str:

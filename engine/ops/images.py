@@ -16,7 +16,7 @@ MAX_PIXELS = 1 << 26
 """A small file can claim to hold a huge image."""
 
 
-@op("ImageDecoder", host=["encoded"])
+@op("ImageDecoder", on_host=True)
 def image_decoder(xp: Namespace, encoded: HostArray, *, pixel_format: str = "RGB") -> Array:
     mode = choose("pixel_format", pixel_format, {"RGB": "RGB", "BGR": "RGB", "Grayscale": "L"})
     try:
@@ -29,4 +29,4 @@ def image_decoder(xp: Namespace, encoded: HostArray, *, pixel_format: str = "RGB
     except (OSError, SyntaxError, ValueError):
         # ONNX asks for an empty image when the bytes cannot be decoded.
         pixels = np.empty((0, 0, len(mode)), np.uint8)
-    return xp.asarray(pixels[..., ::-1] if pixel_format == "BGR" else pixels)
+    return pixels[..., ::-1] if pixel_format == "BGR" else pixels

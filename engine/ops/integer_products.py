@@ -74,7 +74,7 @@ def _exact_matmul(xp: Namespace, a: Array, b: Array) -> Array:
 
 def _centered(xp: Namespace, codes: Array, zero_point: Array | None) -> Array:
     values = codes.astype(xp.float32)
-    if zero_point is not None and zero_point.any():
+    if zero_point is not None and (xp.is_device or zero_point.any()):
         values -= zero_point.reshape(()) if zero_point.size == 1 else zero_point
     return values
 

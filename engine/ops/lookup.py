@@ -41,13 +41,12 @@ def lookup_shape(assume: Assumptions, values: Operand, keys: Operand, x: Operand
     return x.shape
 
 
-@op("LookupText", domain=PRIVATE, host=["values", "x"])
+@op("LookupText", domain=PRIVATE, on_host=True)
 def lookup_text(
     xp: Namespace, values: HostArray, x: HostArray, *, positions: Mapping[str, int]
 ) -> Array:
     found = map(positions.get, x.ravel().tolist(), repeat(len(positions)))
-    result = values.take(np.fromiter(found, np.intp, x.size)).reshape(x.shape)
-    return result if result.dtype == object else xp.asarray(result)
+    return values.take(np.fromiter(found, np.intp, x.size)).reshape(x.shape)
 
 
 @shape_of(lookup_text)

@@ -89,7 +89,7 @@ def edge_from(previous: Array, token: Array) -> Array:
     return (previous + 1) << _TOKEN_BITS | token
 
 
-@op("CountNgrams", domain=PRIVATE)
+@op("CountNgrams", domain=PRIVATE, on_host=True)
 def count_ngrams(
     xp: Namespace,
     tokens: Array,

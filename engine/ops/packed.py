@@ -24,14 +24,14 @@ class Format(NamedTuple):
     """From blocks of `size` bytes to blocks of `elements` float32 values."""
 
 
-@op("DequantizePacked", host=["x"])
+@op("DequantizePacked", on_host=True)
 def dequantize_packed(
     xp: Namespace, x: HostArray, *, format: str, shape: Sequence[int], output_dtype: int = 1
 ) -> Array:
     dequantize_packed_shape(CHECK, x, format=format, shape=shape)
     _, size, decode = formats()[format]
     values = decode(np.ascontiguousarray(x).reshape(-1, size)) if x.size else np.empty(0)
-    return xp.asarray(values.reshape(shape).astype(dtype_of(output_dtype), copy=False))
+    return values.reshape(shape).astype(dtype_of(output_dtype), copy=False)
 
 
 @shape_of(dequantize_packed)

@@ -1,4 +1,4 @@
-"""Random draws. A session keeps no state, so a node with a seed draws the same on every run."""
+"""Random draws. A node with a seed draws the same on every run, and on every device."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from engine.ops.shapes import Assumptions, Operand
 from engine.ops.table import op, shape_of
 
 
-@op("RandomNormalLike", deterministic=False)
+@op("RandomNormalLike", on_host=True, deterministic=False)
 def random_normal_like(
     xp: Namespace,
     x: Array,
@@ -23,10 +23,10 @@ def random_normal_like(
     scale: float = 1.0,
     seed: float | None = None,
 ) -> Array:
-    return _typed(xp, mean + scale * _generator(xp, seed).standard_normal(x.shape), dtype, x)
+    return _typed(mean + scale * _generator(xp, seed).standard_normal(x.shape), dtype, x)
 
 
-@op("RandomUniformLike", deterministic=False)
+@op("RandomUniformLike", on_host=True, deterministic=False)
 def random_uniform_like(
     xp: Namespace,
     x: Array,
@@ -36,26 +36,26 @@ def random_uniform_like(
     high: float = 1.0,
     seed: float | None = None,
 ) -> Array:
-    return _typed(xp, low + (high - low) * _generator(xp, seed).random(x.shape), dtype, x)
+    return _typed(low + (high - low) * _generator(xp, seed).random(x.shape), dtype, x)
 
 
-@op("RandomNormal", deterministic=False)
+@op("RandomNormal", on_host=True, deterministic=False)
 @attributes_of(random_normal_like)
 def random_normal(xp: Namespace, *, shape: Sequence[int], **attributes: Any) -> Array:
     return random_normal_like(xp, xp.empty(shape, xp.float32), **attributes)
 
 
-@op("RandomUniform", deterministic=False)
+@op("RandomUniform", on_host=True, deterministic=False)
 @attributes_of(random_uniform_like)
 def random_uniform(xp: Namespace, *, shape: Sequence[int], **attributes: Any) -> Array:
     return random_uniform_like(xp, xp.empty(shape, xp.float32), **attributes)
 
 
-@op("Bernoulli", deterministic=False)
+@op("Bernoulli", on_host=True, deterministic=False)
 def bernoulli(
     xp: Namespace, x: Array, *, dtype: int | None = None, seed: float | None = None
 ) -> Array:
-    return _typed(xp, _generator(xp, seed).random(x.shape) < widen(x), dtype, x)
+    return _typed(_generator(xp, seed).random(x.shape) < widen(x), dtype, x)
 
 
 @shape_of(random_normal_like, random_uniform_like, bernoulli)
@@ -63,7 +63,7 @@ def like_shape(assume: Assumptions, x: Operand, **_: Any) -> Shape:
     return x.shape
 
 
-@op("Multinomial", deterministic=False)
+@op("Multinomial", on_host=True, deterministic=False)
 def multinomial(
     xp: Namespace, logits: Array, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None
 ) -> Array:
@@ -84,5 +84,5 @@ def _generator(xp: Namespace, seed: float | None) -> Any:
     return xp.random.default_rng(None if seed is None else int(np.float32(seed).view(np.uint32)))
 
 
-def _typed(xp: Namespace, draws: Array, dtype: int | None, like: Array) -> Array:
-    return xp.asarray(draws).astype(dtype_of(dtype) if dtype else like.dtype)
+def _typed(draws: Array, dtype: int | None, like: Array) -> Array:
+    return np.asarray(draws).astype(dtype_of(dtype) if dtype else like.dtype)

@@ -203,7 +203,9 @@ def running_shape(assume: Assumptions, x: Operand, axis: Operand, **_: Any) -> S
 
 def _accumulate(xp: Namespace, ufunc: str, method: str, terms: Array) -> Array:
     """Along axis 0. numpy walks it once for each column, so wide rows are combined whole."""
-    if terms[:1].size < _WIDE_ROW or abs(terms.strides[-1]) != terms.itemsize:
+    if not terms.size:
+        return terms
+    if xp.is_device or terms[:1].size < _WIDE_ROW or abs(terms.strides[-1]) != terms.itemsize:
         return getattr(xp, method)(terms, 0)
     totals = terms.copy(order="K")
     for previous, row in pairwise(totals):

@@ -106,8 +106,8 @@ def max_roi_pool(
         region, row, column = np.nonzero((i < heights)[:, :, None] & (j < widths)[:, None, :])
         cells = pixels[images[region], row_start[region, row] + i, column_start[region, column] + j]
         y[region, row, column] = xp.maximum(y[region, row, column], cells)
-    y[xp.asarray((heights <= 0)[:, :, None] | (widths <= 0)[:, None, :])] = 0
-    return xp.moveaxis(y, -1, 1)
+    is_empty = xp.asarray((heights <= 0)[:, None, :, None] | (widths <= 0)[:, None, None, :])
+    return xp.where(is_empty, xp.zeros((), y.dtype), xp.moveaxis(y, -1, 1))
 
 
 def _bin_edges(first: HostArray, last: HostArray, bins: int, size: int) -> list[HostArray]:
@@ -126,7 +126,7 @@ def _check_regions(x: Array, boxes: HostArray, images: HostArray) -> None:
     check_range("batch index", images, len(x))
 
 
-@op("NonMaxSuppression", host=["boxes", "scores", "limit", "iou_threshold", "score_threshold"])
+@op("NonMaxSuppression", on_host=True)
 def non_max_suppression(
     xp: Namespace,
     boxes: HostArray,

@@ -23,6 +23,8 @@ from engine.ops.table import op, shape_of
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 """How many inputs an output reads along one axis, without antialiasing."""
 
+_LONGEST_REMEMBERED = 1 << 13
+
 ROUNDINGS: dict[str, Callable[[HostArray], HostArray]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
@@ -66,6 +68,12 @@ class Stretch:
                 return np.linspace(start, end, self.new)
         raise ValueError(f"coordinate_transformation_mode {transformation!r} is unknown")
 
+    def tables(self, transformation: str, options: tuple[Any, ...]) -> tuple[HostArray, HostArray]:
+        """The result of `_taps`. Short ones are remembered, so that a device keeps its copy."""
+        is_short = max(self.old, self.new) <= _LONGEST_REMEMBERED
+        make = _tables if is_short else _tables.__wrapped__
+        return make(self.old, self.new, self.scale, tuple(self.crop), transformation, options)
+
     def _unscale(self, position: HostArray) -> HostArray:
         if isinstance(self.scale, Fraction):
             return np.asarray(position * self.scale.denominator / self.scale.numerator)
@@ -101,14 +109,15 @@ def resize(
     for stretch in sorted(stretches, key=_cheapest_first):
         if stretch.new == stretch.old and not crops and stretch.scale == 1:
             continue
-        sources = stretch.sources(coordinate_transformation_mode)
         blur = max(1.0, 1 / float(stretch.scale)) if antialias and stretch.new else 1.0
-        taps = _taps(sources, stretch.old, mode, nearest_mode, cubic_coeff_a, exclude_outside, blur)
-        y = _filter(xp, y, stretch.axis, *taps)
+        options = mode, nearest_mode, cubic_coeff_a, exclude_outside, blur
+        tables = stretch.tables(coordinate_transformation_mode, options)
+        y = _filter(xp, y, stretch.axis, *map(xp.resident, tables))
         if crops:
+            sources = stretch.sources(coordinate_transformation_mode)
             outside.append(along((sources < 0) | (sources > stretch.old - 1), stretch.axis, x.ndim))
     for mask in outside:
-        y = xp.where(xp.asarray(mask), xp.asarray(extrapolation_value).astype(y.dtype), y)
+        y = xp.where(xp.asarray(mask), xp.full((), extrapolation_value).astype(y.dtype), y)
     if x.dtype.kind in "iu" and mode != "nearest":
         limits = np.iinfo(x.dtype)
         y = xp.clip(xp.rint(y), limits.min, limits.max)
@@ -239,6 +248,13 @@ def _cheapest_first(stretch: Stretch) -> tuple[bool, int]:
     return grows, -stretch.axis if grows else stretch.axis
 
 
+@lru_cache(maxsize=256, typed=True)
+def _tables(
+    old: int, new: int, scale: Any, crop: Any, transformation: str, options: tuple[Any, ...]
+) -> tuple[HostArray, HostArray]:
+    return _taps(Stretch(0, old, new, scale, crop).sources(transformation), old, *options)
+
+
 def _taps(
     sources: HostArray,
     length: int,
@@ -262,15 +278,15 @@ def _taps(
     return positions.astype(np.int64).clip(0, length - 1), weights / weights.sum(axis=0)
 
 
-def _filter(xp: Namespace, x: Array, axis: int, positions: HostArray, weights: HostArray) -> Array:
-    taken = (xp.take(x, xp.asarray(position), axis=axis) for position in positions)
+def _filter(xp: Namespace, x: Array, axis: int, positions: Array, weights: Array) -> Array:
+    taken = (xp.take(x, position, axis=axis) for position in positions)
     if len(positions) == 1:
         return next(taken)
-    factors = (along(weight, axis, x.ndim) for weight in xp.asarray(weights, dtype=x.dtype))
+    factors = (along(weight, axis, x.ndim) for weight in weights.astype(x.dtype))
     return reduce(operator.iadd, map(operator.mul, taken, factors))
 
 
-@op("ResizeTaps", domain=PRIVATE, host=["lengths"])
+@op("ResizeTaps", domain=PRIVATE, on_host=True)
 def resize_taps(
     xp: Namespace,
     lengths: HostArray,
@@ -292,8 +308,7 @@ def _axis_tables(
     old: int, new: int, scale: float | None, transformation: str, options: tuple[Any, ...]
 ) -> tuple[HostArray, HostArray]:
     ratio = _fit([old], [new], "stretch")[1][0] if scale is None else np.float32(scale)
-    sources = Stretch(0, old, new, ratio, (0, 1)).sources(transformation)
-    positions, weights = _taps(sources, old, *options)
+    positions, weights = Stretch(0, old, new, ratio, (0, 1)).tables(transformation, options)
     return positions, weights.astype(np.float32)
 
 

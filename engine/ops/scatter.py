@@ -4,7 +4,7 @@ import numpy as np
 
 from engine.dims import Shape
 from engine.ops.axes import normalize_axis
-from engine.ops.choices import check_choice, choose
+from engine.ops.choices import check_choice, choose, require_below
 from engine.ops.claims import CHECK, require_at_least, require_at_most, require_shape
 from engine.ops.gather import element_index, gather_elements_shape, gather_nd_shape, tuple_index
 from engine.ops.namespace import Array, Namespace
@@ -93,7 +93,7 @@ def _scatter(
     if reduction == "mean":
         return _scatter_mean(xp, data, index, updates)
     result = widen(data).copy()
-    getattr(xp, ufunc).at(result, index, widen(updates))
+    xp.combine_at(ufunc, result, index, widen(updates))
     return result.astype(data.dtype, copy=False)
 
 
@@ -103,7 +103,7 @@ def _scatter_mean(xp: Namespace, data: Array, index: tuple[Array, ...], updates:
         np.float64 if is_float(data.dtype) else np.uint64 if data.dtype == np.uint64 else np.int64
     )
     counts = xp.ones(data.shape, wide)
-    xp.add.at(counts, index, wide(1))
+    xp.combine_at("add", counts, index, xp.ones((), wide))
     own, given = data.astype(wide), updates.astype(wide)
     if is_float(data.dtype):
         return _scatter(xp, own / counts, index, given / counts[index], "add").astype(data.dtype)
@@ -133,9 +133,8 @@ def tensor_scatter(
 
     starts = xp.zeros(batch, np.int64) if write_indices is None else write_indices
     require_shape(CHECK, starts.shape, (batch,), "write_indices")
-    if mode == "linear" and batch:
-        require_at_least(CHECK, int(xp.to_host(starts.min())), 0, "a write index")
-        require_at_most(CHECK, int(xp.to_host(starts.max())), capacity - length, "a write index")
+    if mode == "linear" and write_indices is not None:
+        require_below(xp, "write index", starts, capacity - length + 1)
     present = past_cache.copy()
     slots = (starts[:, None] + xp.arange(length)) % max(capacity, 1)
     xp.moveaxis(present, axis, 1)[xp.arange(batch)[:, None], slots] = xp.moveaxis(update, axis, 1)

@@ -71,7 +71,7 @@ def stft(
         length = frame_length.item()
     if step < 1 or not 0 < length <= signal.shape[1]:
         raise ValueError(f"cannot cut {signal.shape[1]} samples in frames of {length} every {step}")
-    frames = xp.lib.stride_tricks.sliding_window_view(signal, length, axis=1)[:, ::step]
+    frames = xp.sliding_windows(signal, [length], [1])[:, ::step]
     if window is not None:
         frames = frames * widen(window)
     return _to_pairs(xp, _spectrum(xp, frames, length, -1, onesided)).astype(x.dtype, copy=False)
@@ -99,7 +99,7 @@ def stft_shape(
     return x.shape[0], (x.shape[1] - length) // step + 1, length // 2 + 1 if onesided else length, 2
 
 
-@op("MelWeightMatrix", host=["bands", "dft_length", "sample_rate", "lowest", "highest"])
+@op("MelWeightMatrix", on_host=True)
 def mel_weight_matrix(
     xp: Namespace,
     bands: HostArray,

@@ -17,7 +17,7 @@ from engine.ops.table import op, shape_of
 _LARGEST_REMEMBERED = 512  # tokens
 
 
-@op("RealTokens", domain=PRIVATE, host=["mask"])
+@op("RealTokens", domain=PRIVATE, on_host=True)
 def real_tokens(xp: Namespace, mask: HostArray, *, first_is_real: int) -> tuple[HostArray, ...]:
     """Where the real tokens of a `[batch, length]` mask are, and where they go when packed.
 

@@ -36,14 +36,14 @@ def murmur_hash(g: Builder, x: Value, *, seed: int = 0, positive: int = 1) -> An
     return hashes if positive else g.BitCast(hashes, to=np.int32)
 
 
-@op("Hash", domain=PRIVATE, host=["seed", "x"])
+@op("Hash", domain=PRIVATE, on_host=True)
 def hash_each(xp: Namespace, seed: HostArray, x: HostArray) -> Array:
     """32-bit MurmurHash3 of each text's UTF-8, or of each number's bytes."""
     if x.dtype == object:
         hashes = np.array([mmh3.mmh3_32_uintdigest(t.encode(), seed.item()) for t in x.flat], "u4")
     else:
         hashes = _hash_words(x.ravel().view("<u4").reshape(x.size, x.itemsize // 4), seed)
-    return xp.asarray(hashes.reshape(x.shape))
+    return hashes.reshape(x.shape)
 
 
 @shape_of(hash_each)

@@ -112,8 +112,8 @@ def one_hot_encoder(
 @op("RequireKnown", domain=PRIVATE)
 def require_known(xp: Namespace, x: Array, categories: Array) -> Array:
     flat = x.ravel()
-    if (unknown := flat[find(xp, categories, flat) == len(categories)]).size:
-        raise ValueError(f"the category {unknown[:1].item()!r:.80} is unknown")
+    known = find(xp, categories, flat) < len(categories)
+    xp.require(known.all(), lambda: f"the category {flat[~known][:1].item()!r:.80} is unknown")
     return x
 
 

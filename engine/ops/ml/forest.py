@@ -161,7 +161,7 @@ def members_by_branch(
     return {int(b): tuple(members.tolist()) for b, members in zip(branches, sets, strict=True)}
 
 
-@op("Forest", domain=PRIVATE)
+@op("Forest", domain=PRIVATE, on_host=True)
 def forest(
     xp: Namespace,
     leaf_weights: Array,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from engine.dims import Shape, product
-from engine.ops.choices import check_choice, check_range
+from engine.ops.choices import check_choice, require_below
 from engine.ops.ml import ML
 from engine.ops.namespace import Array, Namespace
 from engine.ops.shapes import Assumptions, Operand
@@ -66,7 +66,7 @@ def _per_feature(values: Sequence[float]) -> float | Sequence[float]:
 @op("ArrayFeatureExtractor", domain=ML)
 def array_feature_extractor(xp: Namespace, x: Array, indices: Array) -> Array:
     rows, indices = xp.atleast_2d(x), indices.ravel()
-    check_range("index", indices, rows.shape[-1])
+    require_below(xp, "index", indices, rows.shape[-1])
     return rows[..., indices]
 
 

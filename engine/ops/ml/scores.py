@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy.special
 
 from engine.dims import Shape
 from engine.ops.choices import check_choice
@@ -73,9 +72,9 @@ def binary_scores(g: Builder, score: Value, post_transform: str, *, is_probabili
     return both if post_transform.startswith("SOFTMAX") else transform(g, both, post_transform)
 
 
-@op("Probit", domain=PRIVATE, host=["x"])
-def probit(xp: Namespace, x: HostArray) -> Array:
-    return xp.asarray(scipy.special.ndtri(x), x.dtype)
+@op("Probit", domain=PRIVATE)
+def probit(xp: Namespace, x: Array) -> Array:
+    return xp.probit(x)
 
 
 @shape_of(probit)

@@ -147,7 +147,7 @@ def _compare_classes(
     return decisions, g.ReduceSum(g.Cast(wins, to=np.float32), [2], keepdims=0)
 
 
-@op("CoupleProbabilities", domain=PRIVATE)
+@op("CoupleProbabilities", domain=PRIVATE, on_host=True)
 def couple_probabilities(xp: Namespace, first_wins: Array, *, classes: int) -> Array:
     """Class probabilities from pairwise ones, by method 2 of Wu, Lin and Weng (2004).
 

@@ -14,10 +14,8 @@ from engine.ops.regions import best_first, suppress
 from engine.ops.shapes import static
 from engine.ops.table import op
 
-_INPUTS = ["offsets", "confidences", "priors", "objectness", "refinements"]
 
-
-@op("DetectionOutput", domain=OPENVINO, host=_INPUTS)
+@op("DetectionOutput", domain=OPENVINO, on_host=True)
 def detection_output(
     xp: Namespace,
     offsets: HostArray,
@@ -92,7 +90,7 @@ def detection_output(
         rows[filled : filled + len(best)] = np.column_stack(columns)
         filled += len(best)
     rows[filled : filled + 1, 0] = -1
-    return xp.asarray(rows[None, None])
+    return rows[None, None]
 
 
 def _move_centers(boxes: HostArray, shifts: HostArray) -> HostArray:

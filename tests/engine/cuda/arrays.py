@@ -52,7 +52,7 @@ FUNCTIONS = {
     "matmul": "*args, out=None",
     "may_share_memory": "a, b",
     "moveaxis": "a, source, destination",
-    "pad": "array, pad_width, mode='constant'",
+    "pad": "array, pad_width",
     "searchsorted": "a, v, side='left'",
     "swapaxes": "a, axis1, axis2",
     "take": "a, indices, axis=None, out=None",
@@ -91,13 +91,13 @@ CONSTANTS = """
     bool_ int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 generic inf nan
 """.split()  # noqa: SIM905
 
-SCATTERS = {"add": "iIlLqQefd", "maximum": "iIlLqQfd", "minimum": "iIlLqQfd"}
-"""The ufuncs that have `at`, and the types for which they do."""
+SCATTERS = {"add": "iIlLqQefd", "maximum": "iIlLqQ", "minimum": "iIlLqQ"}
+"""The ufuncs that have `at`, and the types for which it is right."""
 
 _DTYPES = {np.dtype(code) for code in "?bBhHiIlLqQefdFD"}
 _ARRAY_PARAMETERS = {"a", "array", "A", "x", "y", "v", "condition", "weights", "out", "dst", "src"}
 _ARRAY_LISTS = {"tup", "arys", "args"}
-_WAITS = {"bincount", "flatnonzero", "nonzero", "argsort"}
+_WAITS = {"bincount", "flatnonzero", "nonzero"}
 _READS = {"item", "tolist", "tobytes"}
 _KEEPS_LAYOUT = {
     *("astype", "atleast_1d", "atleast_2d", "broadcast_to", "copy", "expand_dims", "flip"),
@@ -227,9 +227,7 @@ class Ufunc:
             raise NotImplementedError(f"`cupy_{self._name}.at` is not supported yet")
         if a.dtype.char not in SCATTERS[self._name]:
             raise TypeError(f"cupy.{self._name}.at does not support {a.dtype}")
-        # Atomic extremes ignore NaN.
-        atomic = {"maximum": np.fmax, "minimum": np.fmin}.get(self._name, self._ufunc)
-        atomic.at(_operand(a), _index(a, indices), np.asarray(_uploaded(b)).astype(a.dtype))
+        self._ufunc.at(_operand(a), _index(a, indices), np.asarray(_uploaded(b)).astype(a.dtype))
 
 
 def make_cupy():

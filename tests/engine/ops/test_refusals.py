@@ -16,7 +16,7 @@ REFUSALS = [
     ("GatherND", [ramp(2, 3), [[0, 3]]], {}, "index 3 is outside [-3, 2], the range of axis 1"),
     ("ScatterND", [ramp(2, 3), [[0]], ramp(1, 1)], {}, "updates has shape [1, 1]"),
     ("ScatterND", [text(["a"]), [[0]], text(["b"])], {"reduction": "mul"}, "not defined for text"),
-    ("TensorScatter", [ramp(1, 4, 1), ramp(1, 2, 1), [3]], {}, "index is 3, but must be at most 2"),
+    ("TensorScatter", [ramp(1, 4, 1), ramp(1, 2, 1), [3]], {}, "write index 3 is outside"),
     ("Reshape", [ramp(2, 3), [4, -1]], {}, "is 6, but must be a multiple of 4"),
     ("Reshape", [ramp(2, 3), [-2, 3]], {}, "is -2, but must be at least -1"),
     ("Reshape", [ramp(2, 3), [-1, -1]], {}, "more than one -1"),
