@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from engine.dims import Dim, product
 from engine.graph.ir import Graph, Node, Value
 from engine.runtime.formula import Formula, Traced, Tracer
 
 _MOST_NODES = 64  # in one formula
-_SEPARABLE_CHANNELS = 16  # their number must fill the widest vector
-_MOST_SEPARABLE_TAPS = 25
 
 
 @dataclass(eq=False)
@@ -64,6 +61,13 @@ class Group:
         return Formula.trace(compute, [np.dtype(value.dtype) for value in inputs])
 
 
+Feeder = Callable[[Group | None, str], Group | None]
+"""Finds the group, anchored by that operator, that a group alone reads as its first input."""
+
+Join = Callable[[Group, Feeder], Sequence[Group]]
+"""Gives the feeders that one kernel computes together with a group, if any."""
+
+
 def formula_of(node: Node) -> Formula | None:
     """None if an elementwise node does what cannot be traced, such as look at its values."""
     alone = Group(chain=[node])
@@ -74,7 +78,9 @@ def formula_of(node: Node) -> Formula | None:
     return formula if formula.instructions[formula.result].dtype == node.output.dtype else None
 
 
-def fuse(graph: Graph, elementwise: Collection[Node], anchors: Collection[Node]) -> list[Group]:
+def fuse(
+    graph: Graph, elementwise: Collection[Node], anchors: Collection[Node], joins: Sequence[Join]
+) -> list[Group]:
     """Groups for all nodes, in an order in which they can run.
 
     A node joins the chain that alone reads its result, unless the chain would stretch it.
@@ -90,7 +96,7 @@ def fuse(graph: Graph, elementwise: Collection[Node], anchors: Collection[Node])
             fusible
             and group
             and all(group_of[reader] is group and reader in elementwise for reader in readers)
-            and _unit_axes(node.output) == _unit_axes(group.outputs[0])
+            and unit_axes(node.output) == unit_axes(group.outputs[0])
             and len(group.chain) < _MOST_NODES
         ):
             groups.append(group := Group())
@@ -99,17 +105,19 @@ def fuse(graph: Graph, elementwise: Collection[Node], anchors: Collection[Node])
         else:
             group.anchor = node
         group_of[node] = group
-    return _absorb_feeders(groups[::-1], consumers, anchors)
+    return _absorb_feeders(groups[::-1], consumers, anchors, joins)
 
 
-def _unit_axes(value: Value) -> list[bool]:
+def unit_axes(value: Value) -> list[bool]:
     return [dim == 1 for dim in value.operand.shape]
 
 
 def _absorb_feeders(
-    groups: list[Group], consumers: Mapping[Value, Sequence[Node | None]], anchors: Collection[Node]
+    groups: list[Group],
+    consumers: Mapping[Value, Sequence[Node | None]],
+    anchors: Collection[Node],
+    joins: Sequence[Join],
 ) -> list[Group]:
-    """Joins attention, `softmax(f(Q K)) V` for any elementwise `f`, and separable convolutions."""
     anchored = {group.outputs[0]: group for group in groups if group.anchor in anchors}
 
     def feeder(group: Group | None, name: str) -> Group | None:
@@ -119,56 +127,6 @@ def _absorb_feeders(
 
     absorbed: set[Group] = set()
     for group in anchored.values():
-        softmax = feeder(group, "Softmax")
-        scores = feeder(softmax, "MatMul")
-        if softmax and scores and not scores.feeders and _is_attention(scores, softmax, group):
-            group.feeders = scores, softmax
-        elif (pointwise := feeder(group, "Conv")) and _is_separable(pointwise, group):
-            group.feeders = (pointwise,)
+        group.feeders = next(filter(None, (join(group, feeder) for join in joins)), ())
         absorbed.update(group.feeders)
     return [group for group in groups if group not in absorbed]
-
-
-def _is_attention(*groups: Group) -> bool:
-    scores, softmax, weighted = (group.anchor for group in groups)
-    if not (scores and softmax and weighted and weighted.name == "MatMul"):
-        return False
-    matrices = [*scores.reads(), *weighted.reads()]
-    return (
-        softmax.attributes["axis"] in (-1, softmax.output.operand.ndim - 1)
-        and all(x.operand.ndim >= 2 and x.constant is None for x in matrices)
-        and _unit_axes(softmax.output)[:-1] == _unit_axes(weighted.output)[:-1]
-    )
-
-
-def _is_separable(first: Group, second: Group) -> bool:
-    """A plain 1x1 convolution with a per-channel activation, and then a small depthwise one."""
-    if not (first.anchor and second.anchor and second.anchor.name == "Conv"):
-        return False
-    channels = first.anchor.output.operand.shape[1]
-    return (
-        _is_pointwise(first.anchor)
-        and channels % _SEPARABLE_CHANNELS == 0
-        and all(_is_per_channel(value, channels) for value in first.operands)
-        and _is_small_depthwise(second.anchor, channels)
-    )
-
-
-def _is_pointwise(conv: Node) -> bool:
-    """Whether each pixel of the result is one matrix times the same pixel of an image."""
-    x, weights, _ = conv.operands()
-    return (
-        weights.shape[1:] == (x.shape[1], 1, 1)
-        and conv.output.operand.shape[2:] == x.shape[2:]
-        and not any(conv.attributes["pads"] or ())
-    )
-
-
-def _is_per_channel(value: Value, channels: Dim) -> bool:
-    return value.operand.shape in ((channels, 1, 1), (1, channels, 1, 1))
-
-
-def _is_small_depthwise(conv: Node, channels: Dim) -> bool:
-    filters, _, *kernel = conv.operands()[1].shape
-    is_depthwise = bool(conv.attributes["group"] == filters == channels)
-    return is_depthwise and product(kernel) in range(2, _MOST_SEPARABLE_TAPS + 1)

@@ -18,9 +18,10 @@ from engine.cpu.codegen.target import Target
 from engine.cpu.codegen.values import FLOAT32, INT64, Expr, Index, Pointer, smaller
 from engine.cpu.kernel import Blocks, Kernel, Task, unravel
 from engine.cpu.kernels import tiles
-from engine.cpu.kernels.epilogue import Epilogue, Store
+from engine.cpu.kernels.epilogue import Store
 from engine.cpu.kernels.matmul import emit_pack
 from engine.dims import Dim, ceil_divide
+from engine.runtime.epilogue import Epilogue
 from engine.runtime.formula import Formula
 from engine.runtime.view import Address, Loops, View
 
@@ -74,7 +75,7 @@ class Attention(Kernel):
         batch = Loops.over([*epilogue.views, *matrices], range(epilogue.out.ndim - 2))
         query_width = 2 * target.lanes
         return cls(
-            epilogue.store(),
+            Store.of(epilogue),
             tuple(view.strides[-2] for view in epilogue.views),
             tuple(map(Matrix.of, matrices)),
             batch,

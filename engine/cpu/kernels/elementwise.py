@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from engine.cpu.codegen.values import INT64
 from engine.cpu.kernel import ELEMENTS_PER_TASK, Blocks, Kernel, Task
-from engine.cpu.kernels.epilogue import Epilogue, Store
+from engine.cpu.kernels.epilogue import Store
 from engine.dims import Dim, minimum
+from engine.runtime.epilogue import Epilogue
 from engine.runtime.view import Address, Loops, View
 
 _TRANSPOSED_COLUMNS = 64  # few enough that the lines read for one row are still cached for the next
@@ -42,7 +43,7 @@ class Elementwise(RowKernel):
         loops, columns, strides = Loops.over(epilogue.views, epilogue.out.order).peel()
         transposes = any(stride not in (0, 1) for stride in strides)
         most = _TRANSPOSED_COLUMNS if transposes else ELEMENTS_PER_TASK
-        return cls(epilogue.store(strides), loops, *cls.cut(loops.count, columns, most))
+        return cls(Store.of(epilogue, strides), loops, *cls.cut(loops.count, columns, most))
 
     def emit(self, k: Task) -> None:
         rows, (first, end) = k.share(self.rows, self.columns)
@@ -76,7 +77,7 @@ class Gather(RowKernel):
             outer, columns = loops, 1
         row_blocks, column_blocks = cls.cut(outer.count, columns)
         selection = data.start, indices.start, data.shape[axis], data.strides[axis], column_stride
-        return cls(epilogue.store(tuple(strides)), outer, row_blocks, column_blocks, *selection)
+        return cls(Store.of(epilogue, tuple(strides)), outer, row_blocks, column_blocks, *selection)
 
     def emit(self, k: Task) -> None:
         rows, (first, end) = k.share(self.rows, self.columns)

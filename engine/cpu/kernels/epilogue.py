@@ -1,53 +1,18 @@
-"""The elementwise formula that every kernel applies to its results on their way to memory."""
+"""Applying an epilogue to vectors of results."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from engine.cpu.codegen.formulas import emit_formula
 from engine.cpu.codegen.values import Expr, Index, Pointer
 from engine.cpu.kernel import Task
 from engine.dims import Dim, Shape
-from engine.runtime.formula import Formula, Traced, Tracer
-from engine.runtime.view import Address, View
-
-
-@dataclass(frozen=True)
-class Epilogue:
-    """`views[0] = formula(the kernel's result, *views[1:])`, with all views in one shape."""
-
-    views: tuple[View, ...]
-    formula: Formula
-
-    @classmethod
-    def into(cls, out: View) -> Epilogue:
-        return cls((out,), Formula.trace(lambda _, result: result, [out.dtype]))
-
-    @property
-    def out(self) -> View:
-        return self.views[0]
-
-    def map(self, change: Callable[[View], View]) -> Epilogue:
-        return Epilogue(tuple(map(change, self.views)), self.formula)
-
-    def preceded_by(self, function: Callable[..., Any], *operands: View) -> Epilogue:
-        """Apply `function(result, *operands)` first, which keeps the result's type."""
-        own = len(self.views) - 1
-
-        def composed(xp: Tracer, result: Traced, *inputs: Traced) -> Traced:
-            return self.formula(xp, function(result, *inputs[own:]), *inputs[:own])
-
-        views = (*self.views, *(view.broadcast(self.out.shape) for view in operands))
-        dtypes = [self.formula.instructions[0].dtype, *(view.dtype for view in views[1:])]
-        return Epilogue(views, Formula.trace(composed, dtypes))
-
-    def store(self, strides: Shape | None = None) -> Store:
-        """For a kernel whose vectors run along the last axis, or with the given `strides`."""
-        strides = strides or tuple(view.strides[-1] for view in self.views)
-        return Store(tuple(view.start for view in self.views), strides, self.formula)
+from engine.runtime.epilogue import Epilogue
+from engine.runtime.formula import Formula
+from engine.runtime.view import Address
 
 
 @dataclass(frozen=True)
@@ -57,6 +22,12 @@ class Store:
     starts: tuple[Address, ...]
     strides: Shape
     formula: Formula
+
+    @classmethod
+    def of(cls, epilogue: Epilogue, strides: Shape | None = None) -> Store:
+        """For a kernel whose vectors run along the last axis, or with the given `strides`."""
+        strides = strides or tuple(view.strides[-1] for view in epilogue.views)
+        return cls(tuple(view.start for view in epilogue.views), strides, epilogue.formula)
 
     def rows(self, k: Task, offsets: Sequence[Index]) -> list[Pointer]:
         """Offsets beyond this store's views belong to the kernel, and are ignored."""

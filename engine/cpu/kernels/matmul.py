@@ -10,10 +10,11 @@ from engine.cpu.codegen.function import CACHE_LINE
 from engine.cpu.codegen.values import INT64, Expr, Index, Pointer, smaller
 from engine.cpu.kernel import Blocks, Kernel, Task
 from engine.cpu.kernels import tiles
-from engine.cpu.kernels.epilogue import Epilogue, Store
+from engine.cpu.kernels.epilogue import Store
 from engine.cpu.kernels.multipliers import operand_types
 from engine.dims import Dim, ceil_divide, maximum, typical
 from engine.ops.namespace import HostArray
+from engine.runtime.epilogue import Epilogue
 from engine.runtime.view import Address, Loops, View
 
 _MOST_ROWS = 240  # in one task
@@ -130,7 +131,7 @@ class MatMul(Kernel):
         else:
             blocks = _runs_of_panels(row_loops.count, patch.count, columns, width)
         return cls(
-            epilogue.store(),
+            Store.of(epilogue),
             a.start,
             panels.start,
             batch,

@@ -10,9 +10,10 @@ from typing import Any, Self
 from engine.cpu.codegen import maths
 from engine.cpu.codegen.values import FLOAT32, Expr, Index
 from engine.cpu.kernel import Blocks, Kernel, Task
-from engine.cpu.kernels.epilogue import Epilogue, Store
+from engine.cpu.kernels.epilogue import Store
 from engine.cpu.kernels.reductions import reduce_row
 from engine.dims import Dim
+from engine.runtime.epilogue import Epilogue
 from engine.runtime.view import Address, Loops, View
 
 Row = Callable[[Index, int], Expr]
@@ -34,7 +35,7 @@ class Normalization(Kernel):
         axes = (axis for axis in x.order if axis != x.ndim - 1)
         loops, columns = Loops.over([*epilogue.views, x], axes), x.shape[-1]
         rows = Blocks.worth_a_task(loops.count, 2 * columns)
-        return cls(epilogue.store(), x.start, x.strides[-1], loops, rows, columns, *settings)
+        return cls(Store.of(epilogue), x.start, x.strides[-1], loops, rows, columns, *settings)
 
     @property
     def tasks(self) -> Dim:

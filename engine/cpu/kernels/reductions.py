@@ -7,7 +7,6 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Literal
 
 import numpy as np
 
@@ -15,11 +14,11 @@ from engine.cpu.codegen import maths
 from engine.cpu.codegen.values import FLOAT32, Expr, Index, smaller
 from engine.cpu.kernel import Task
 from engine.cpu.kernels.elementwise import RowKernel
-from engine.cpu.kernels.epilogue import Epilogue
+from engine.cpu.kernels.epilogue import Store
 from engine.dims import Dim, Shape, typical
+from engine.lowering.context import Reduction
+from engine.runtime.epilogue import Epilogue
 from engine.runtime.view import Address, Loops, View
-
-Reduction = Literal["sum", "mean", "max", "min", "variance"]
 
 _COMBINE: dict[Reduction, tuple[Callable[[Expr, Expr], Expr], float]] = {
     "sum": (operator.add, 0.0),
@@ -112,12 +111,18 @@ class Reduce(RowKernel):
         if run_stride == 1 and strides[own] != 1 and typical(run) >= 8:
             blocks = cls.cut(loops.count, 1, cost=reduced.count)
             return cls(
-                epilogue.store(strides[:own]), loops, *blocks, reduction, starts, reduced, None
+                Store.of(epilogue, strides[:own]), loops, *blocks, reduction, starts, reduced, None
             )
         most = 32 if typical(reduced.count) > _LONGEST_CHAIN else 1024
         blocks = cls.cut(outer.count, columns, most, reduced.count // 4 + 1)
         return cls(
-            epilogue.store(strides[:own]), outer, *blocks, reduction, starts, reduced, strides[own:]
+            Store.of(epilogue, strides[:own]),
+            outer,
+            *blocks,
+            reduction,
+            starts,
+            reduced,
+            strides[own:],
         )
 
     @property
@@ -146,8 +151,11 @@ class Reduce(RowKernel):
         total = Total(k, self.reduction, lanes, terms)
         outer, run, symbolic_steps = self.reduced.peel()
         steps = [k.size(step) for step in symbolic_steps]
-        for outer_offsets in k.nest(outer):
-            runs = [start + offset for start, offset in zip(starts, outer_offsets, strict=True)]
+        # An expanded input takes no memory, so nothing else bounds the length of a task.
+        pieces = ((at, *piece) for at in k.nest(outer) for piece in k.polling(k.size(run), terms))
+        for outer_offsets, done, count in pieces:
+            origins = zip(starts, outer_offsets, steps, strict=True)
+            runs = [start + offset + done * step for start, offset, step in origins]
 
             def factors(i: Index, lanes: int, strides: Sequence[Index]) -> list[Expr]:
                 places = (start + i * step for start, step in zip(runs, steps, strict=True))
@@ -159,13 +167,13 @@ class Reduce(RowKernel):
                     reduce_row(
                         k,
                         self.reduction,
-                        k.size(run),
+                        count,
                         lambda i, n: reduce(operator.mul, factors(i, n, steps)),
                     )
                 )
                 total.settle()
                 continue
-            for first, length in total.stretches(k.size(run), _LONGEST_CHAIN):
+            for first, length in total.stretches(count, _LONGEST_CHAIN):
                 for i in k.repeat(length):
                     total.include(*factors(first + i, lanes, strides))
         return total.value

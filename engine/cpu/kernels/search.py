@@ -9,8 +9,9 @@ from engine.cpu.codegen import maths
 from engine.cpu.codegen.values import INT32, Expr, Index, Pointer
 from engine.cpu.kernel import Task
 from engine.cpu.kernels.elementwise import RowKernel
-from engine.cpu.kernels.epilogue import Epilogue
+from engine.cpu.kernels.epilogue import Store
 from engine.dims import Dim
+from engine.runtime.epilogue import Epilogue
 from engine.runtime.view import Address, Loops, View
 
 
@@ -32,7 +33,7 @@ class ArgExtreme(RowKernel):
         if backward:
             x = x.slice(x.ndim - 1, length - 1, length, -1)
         loops = Loops.over([*epilogue.views, x], epilogue.out.order)
-        store = epilogue.store((0,) * len(epilogue.views))
+        store = Store.of(epilogue, (0,) * len(epilogue.views))
         blocks = cls.cut(loops.count, 1, cost=length)
         return cls(store, loops, *blocks, x.start, length, x.strides[-1], largest, backward)
 

@@ -16,9 +16,10 @@ from engine.cpu.codegen.function import CACHE_LINE
 from engine.cpu.codegen.values import FLOAT32, INT64, Expr, Index, Pointer, larger, smaller
 from engine.cpu.kernel import Blocks, Kernel, Task, unravel
 from engine.cpu.kernels import tiles
-from engine.cpu.kernels.epilogue import Epilogue, Store
+from engine.cpu.kernels.epilogue import Store
 from engine.dims import Dim, Shape, ceil_divide, maximum, product
 from engine.ops.namespace import HostArray
+from engine.runtime.epilogue import Epilogue
 from engine.runtime.view import Address, View
 
 # Infinity is always one more. Points near 1 in size keep the rounding errors small.
@@ -136,7 +137,7 @@ class Winograd(Kernel):
             filters, ceil_divide(ceil_divide(filters, width), maximum(cuts, 1)) * width
         )
         return cls(
-            epilogue.store(),
+            Store.of(epilogue),
             tuple(view.strides[:3] for view in epilogue.views),
             x.start,
             x.strides[:3],

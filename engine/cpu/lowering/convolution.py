@@ -1,30 +1,28 @@
-"""Convolutions, on channels-last images."""
+"""The ways in which a CPU convolves: directly, by Winograd, or fused with a neighbour."""
 
-import itertools
 import math
-import operator
 from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
 
-from engine.cpu.kernels.epilogue import Epilogue
-from engine.cpu.kernels.matmul import MatMul
 from engine.cpu.kernels.reductions import Reduce
 from engine.cpu.kernels.winograd import Transform, Winograd, transform_weights
-from engine.cpu.lowering.context import Context, Room, gives_float32, innermost, lowers
-from engine.cpu.lowering.integer_panels import is_centered, packed_integers
-from engine.cpu.lowering.movement import padded
-from engine.cpu.lowering.products import packed
-from engine.cpu.lowering.separable import depthwise_taps, separable
-from engine.cpu.lowering.windows import CHANNELS, image_room, surrounded, windows
-from engine.dims import ceil_divide, product, typical
+from engine.cpu.lowering.context import CpuContext, lowers
+from engine.cpu.lowering.integer_panels import is_centered
+from engine.cpu.lowering.panels import packed
+from engine.cpu.lowering.separable import separable
+from engine.dims import product, typical
 from engine.graph.ir import Node
-from engine.ops.claims import is_static
-from engine.ops.convolution import conv_transpose_window, conv_window
+from engine.lowering.context import Room, innermost
+from engine.lowering.convolution import correlate, has_constant_weights, window_of, with_bias
+from engine.lowering.movement import padded
+from engine.lowering.windows import CHANNELS, image_room, surrounded, windows
+from engine.ops.convolution import conv_window
 from engine.ops.namespace import HostArray
-from engine.ops.shapes import Assumptions, static
-from engine.ops.windows import TransposedWindow, Window
+from engine.ops.shapes import Assumptions
+from engine.ops.windows import Window
+from engine.runtime.epilogue import Epilogue
 from engine.runtime.view import View
 
 _FEWEST_WINOGRAD_CHANNELS = 16
@@ -37,29 +35,18 @@ _TILE_OUTPUTS: dict[tuple[int, ...], tuple[int, int]] = {
 }
 """By kernel shape. Larger tiles would lose more than a digit of accuracy."""
 _FEW_FILTERS = 4
-_MOST_PHASES = 64
-
-
-def _has_constant_weights(node: Node) -> bool:
-    return (
-        gives_float32(node) and node.inputs[1] is not None and node.inputs[1].constant is not None
-    )
-
-
-def _window(node: Node) -> Window:
-    return conv_window(Assumptions(), *node.operands(), **node.attributes)
 
 
 def _conv_room(node: Node) -> Room | None:
-    window = _window(node)
+    window = window_of(node)
     pads_itself = _winograd_transforms(node, window)
     return None if pads_itself else image_room(node, window.pads_before, window.pads_after)
 
 
-@lowers("Conv", when=_has_constant_weights, room=_conv_room)
-def conv(c: Context, node: Node) -> None:
+@lowers("Conv", when=has_constant_weights, room=_conv_room)
+def conv(c: CpuContext, node: Node) -> None:
     key, groups = node.inputs[1], node.attributes["group"]
-    weights, window, epilogue = node.operands()[1].contents, _window(node), _with_bias(c, node)
+    weights, window, epilogue = node.operands()[1].contents, window_of(node), with_bias(c, node)
     if c.group.feeders:
         separable(c, node, window, epilogue)
         return
@@ -73,11 +60,16 @@ def conv(c: Context, node: Node) -> None:
     if groups == 1 and filters <= _FEW_FILTERS < channels and last_taps > 1 == window.strides[-1]:
         _correlate_by_tap(c, epilogue, image, window, key, weights)
     else:
-        _correlate(c, epilogue, windows(image, window), key, weights, groups)
+        correlate(c, epilogue, windows(image, window), key, weights, groups)
 
 
 def _correlate_by_tap(
-    c: Context, epilogue: Epilogue, image: View, window: Window, key: Hashable, weights: HostArray
+    c: CpuContext,
+    epilogue: Epilogue,
+    image: View,
+    window: Window,
+    key: Hashable,
+    weights: HostArray,
 ) -> None:
     """Too few filters to fill a vector: each tap of the last axis is one, summed afterwards."""
     filters, *_, taps = weights.shape
@@ -88,7 +80,7 @@ def _correlate_by_tap(
         (image.shape[0], taps * filters, *columns.output), order=innermost(CHANNELS, image.ndim)
     )
     by_tap = np.moveaxis(weights, -1, 0).reshape(taps * filters, *weights.shape[1:-1], 1)
-    _correlate(c, Epilogue.into(parts), windows(image, columns), (key, "by tap"), by_tap, groups=1)
+    correlate(c, Epilogue.into(parts), windows(image, columns), (key, "by tap"), by_tap, groups=1)
     diagonal = parts.strides[-1] * window.dilations[-1] + filters
     first_taps = parts.slice(CHANNELS, 0, filters).slice(-1, 0, window.output[-1])
     c.launch(Reduce.of(epilogue, "sum", [first_taps.insert_axes(parts.ndim, (taps,), (diagonal,))]))
@@ -102,7 +94,7 @@ def _sums_channel_pairs(node: Node) -> bool:
 
 
 @lowers("ConvInteger", when=_sums_channel_pairs)
-def conv_integer(c: Context, node: Node) -> None:
+def conv_integer(c: CpuContext, node: Node) -> None:
     x, weights = c.view(node.inputs[0]), node.operands()[1].contents
     window = conv_window(Assumptions(), *node.operands()[:2], **node.attributes)
     if weights.shape[CHANNELS] % 2:  # a channel of zeros completes the last pair
@@ -112,85 +104,7 @@ def conv_integer(c: Context, node: Node) -> None:
     else:
         image = surrounded(c, x, window.pads_before, window.pads_after, 0)
     epilogue, groups = c.epilogue(innermost(CHANNELS, x.ndim)), node.attributes["group"]
-    _correlate(c, epilogue, windows(image, window), node.inputs[1], weights, groups)
-
-
-def _transposed_window(node: Node) -> TransposedWindow:
-    return conv_transpose_window(Assumptions(), *node.operands(), **node.attributes)
-
-
-def _splits_into_phases(node: Node) -> bool:
-    window = _transposed_window(node)
-    return (
-        _has_constant_weights(node)
-        and is_static((*window.pads_before, *window.pads_after))
-        and set(window.dilations) == {1}
-        and all(map(operator.ge, window.kernel, window.strides))
-        and math.prod(window.strides) <= _MOST_PHASES
-    )
-
-
-@lowers("ConvTranspose", when=_splits_into_phases)
-def conv_transpose(c: Context, node: Node) -> None:
-    """The outputs at each remainder of the stride are a plain convolution with some of the taps."""
-    window, groups = _transposed_window(node), node.attributes["group"]
-    weights = node.operands()[1].contents
-    by_group = weights.reshape(groups, -1, *weights.shape[1:]).swapaxes(1, 2)
-    weights = by_group.reshape(-1, *by_group.shape[2:])
-    before, after = (
-        tuple(
-            max((k - 1 - static(pad)) // s, 0)
-            for k, s, pad in zip(window.kernel, window.strides, pads, strict=True)
-        )
-        for pads in (window.pads_before, window.pads_after)
-    )
-    image, whole = surrounded(c, c.view(node.inputs[0]), before, after, 0), _with_bias(c, node)
-    for phase in itertools.product(*map(range, window.strides)):
-        x, taps, epilogue = image, weights, whole
-        for i, (first, stride) in enumerate(zip(phase, window.strides, strict=True)):
-            axis, count = 2 + i, ceil_divide(window.output[i] - first, stride)
-            newest, first_tap = divmod(first + static(window.pads_before[i]), stride)
-            used = range(first_tap, window.kernel[i], stride)
-            taps = taps.take(used[::-1], axis)
-            x = x.slice(axis, before[i] + newest - len(used) + 1, count)
-            views = (view.slice(axis, first, count, stride) for view in epilogue.views)
-            epilogue = replace(epilogue, views=tuple(views))
-        if 0 not in epilogue.out.shape:
-            patches = x.insert_axes(x.ndim, taps.shape[2:], image.strides[2:])
-            _correlate(c, epilogue, patches, (node.inputs[1], node, phase), taps, groups)
-
-
-def _with_bias(c: Context, node: Node) -> Epilogue:
-    rank = node.output.operand.ndim
-    epilogue = c.epilogue(innermost(CHANNELS, rank))
-    if node.inputs[2] is None:
-        return epilogue
-    return epilogue.preceded_by(
-        operator.add, c.view(node.inputs[2]).insert_axes(1, (1,) * (rank - 2))
-    )
-
-
-def _correlate(
-    c: Context, epilogue: Epilogue, patches: View, key: Hashable, weights: HostArray, groups: int
-) -> None:
-    filters, channels, *kernel = weights.shape
-    if filters == groups and channels == 1:
-        taps = depthwise_taps(c, key, weights).move_axis(-1, 0)
-        taps = taps.insert_axes(1, patches.shape[2 : 2 + len(kernel)])
-        c.launch(Reduce.of(epilogue, "sum", [patches, taps.broadcast(patches.shape)]))
-        return
-
-    def by_group(view: View) -> View:
-        """From `[batch, channels, ...]` to `[group, batch, ..., channels of the group]`."""
-        split = view.split_axis(CHANNELS, (groups, view.shape[CHANNELS] // groups))
-        return split.move_axis(2, -1).move_axis(1, 0)
-
-    def matrices() -> HostArray:
-        return np.moveaxis(weights, 1, -1).reshape(groups, filters // groups, -1).swapaxes(1, 2)
-
-    shape = groups, channels * math.prod(kernel), filters // groups
-    pack = packed if weights.dtype.kind == "f" else packed_integers
-    c.launch(MatMul.of(epilogue.map(by_group), by_group(patches), pack(c, key, shape, matrices)))
+    correlate(c, epilogue, windows(image, window), node.inputs[1], weights, groups)
 
 
 def _winograd_transforms(node: Node, window: Window) -> tuple[Transform, Transform] | None:
@@ -212,7 +126,7 @@ def _winograd_transforms(node: Node, window: Window) -> tuple[Transform, Transfo
 
 
 def _winograd(
-    c: Context,
+    c: CpuContext,
     epilogue: Epilogue,
     x: View,
     window: Window,

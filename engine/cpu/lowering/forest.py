@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from engine.cpu.kernel import Blocks
+from engine.cpu.kernels.epilogue import Store
 from engine.cpu.kernels.forest import Forest, Ranks, Sweep, Votes, Walk, block_rows
 from engine.cpu.kernels.forest_tables import GROUP, NODE_WORDS, Layout, Ranking
-from engine.cpu.lowering.context import Context, lowers
+from engine.cpu.lowering.context import CpuContext, lowers
 from engine.dims import ceil_divide, maximum, minimum
 from engine.graph.ir import Node, Value
 from engine.ops.ml.forest import SUMS, members_by_branch
@@ -29,7 +30,7 @@ def _has_kernel(node: Node) -> bool:
 
 
 @lowers("inferd.Forest", when=_has_kernel)
-def forest(c: Context, node: Node) -> None:
+def forest(c: CpuContext, node: Node) -> None:
     weights, voted, _, roots, features, thresholds, children, nan_passes, *sets = _constants(node)
     ranking = Ranking.of(features, thresholds, nan_passes, members_by_branch(*sets))
     layout = Layout.of(roots, children, idle_leaf=len(children) + len(weights))
@@ -47,7 +48,7 @@ def forest(c: Context, node: Node) -> None:
         _table(c, table) for table in (ranking.columns, ranking.searches, ranking.outcomes)
     )
     kernel = Forest(
-        epilogue.store(),
+        Store.of(epilogue),
         Loops.over(epilogue.views, [0]),
         x.start,
         (x.strides[0], x.strides[1]),
@@ -64,7 +65,7 @@ def forest(c: Context, node: Node) -> None:
     c.launch(kernel)
 
 
-def _sweep(c: Context, layout: Layout, ranking: Ranking, dtype: np.dtype[Any]) -> Sweep | None:
+def _sweep(c: CpuContext, layout: Layout, ranking: Ranking, dtype: np.dtype[Any]) -> Sweep | None:
     """None if even a full block of rows is quicker to walk."""
     steps_per_row = max(layout.depths.sum() * GROUP, 1)
     least_rows = math.ceil(layout.is_branch.sum() * _WALK_STEPS_PER_SWEPT_BRANCH / steps_per_row)
@@ -76,7 +77,7 @@ def _sweep(c: Context, layout: Layout, ranking: Ranking, dtype: np.dtype[Any]) -
 
 
 def _votes(
-    c: Context, weights: HostArray, voted: HostArray, leaves: HostArray, targets: int
+    c: CpuContext, weights: HostArray, voted: HostArray, leaves: HostArray, targets: int
 ) -> Votes:
     # The extra row is the idle leaf. Padding votes have no weight, so any target will do.
     weights, voted = (
@@ -99,5 +100,5 @@ def _constants(node: Node) -> list[Any]:
     return [value and value.constant for value in node.inputs]
 
 
-def _table(c: Context, table: HostArray) -> Address:
+def _table(c: CpuContext, table: HostArray) -> Address:
     return c.view(Value.of(table)).start

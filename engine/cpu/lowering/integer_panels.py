@@ -1,18 +1,23 @@
 """Laying integer weights out for the tile, whose lanes may each sum a pair along the depth."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from engine.cpu.kernels import tiles
 from engine.cpu.kernels.matmul import pack_into
 from engine.cpu.kernels.multipliers import INT16, terms_per_lane
-from engine.cpu.lowering.context import Context
-from engine.cpu.lowering.movement import padded
 from engine.dims import Dim, Shape, ceil_divide
 from engine.graph.ir import Node
+from engine.lowering.movement import padded
 from engine.ops.namespace import HostArray
 from engine.runtime.view import View
+
+if TYPE_CHECKING:
+    from engine.cpu.lowering.context import CpuContext
 
 
 def is_centered(node: Node) -> bool:
@@ -26,7 +31,7 @@ def missing_from_pairs(depth: Dim) -> Dim:
 
 
 def packed_integers(
-    c: Context, key: Hashable, shape: Shape, matrices: Callable[[], HostArray]
+    c: CpuContext, key: Hashable, shape: Shape, matrices: Callable[[], HostArray]
 ) -> View:
     """Constant `[..., depth, columns]` as panels. They stay bytes if their values allow."""
     weights, terms = matrices(), terms_per_lane(c.target, INT16)
@@ -43,7 +48,7 @@ def packed_integers(
     return c.prepared(key, panel_shape, fill, dtype)
 
 
-def pack_integers(c: Context, matrices: View) -> View:
+def pack_integers(c: CpuContext, matrices: View) -> View:
     """The same layout, for int16 matrices that are not known until the run."""
     panels, terms = (
         c.allocate(_panel_shape(c, matrices.shape), INT16),
@@ -63,12 +68,12 @@ def pack_integers(c: Context, matrices: View) -> View:
     return panels
 
 
-def _panel_width(c: Context, columns: Dim) -> int:
+def _panel_width(c: CpuContext, columns: Dim) -> int:
     """A power of two, or LLVM would not see the pairs."""
     return 1 << tiles.panel_width(c.target, columns).bit_length() - 1
 
 
-def _panel_shape(c: Context, shape: Shape) -> Shape:
+def _panel_shape(c: CpuContext, shape: Shape) -> Shape:
     *batch, depth, columns = shape
     width = _panel_width(c, columns)
     return *batch, ceil_divide(columns, width), depth + missing_from_pairs(depth), width

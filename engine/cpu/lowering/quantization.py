@@ -1,26 +1,26 @@
 """Integer matrix products, and the range that dynamic quantisation measures."""
 
 from engine.cpu.kernel import Blocks
-from engine.cpu.kernels.epilogue import Epilogue
 from engine.cpu.kernels.extremes import BLOCK, Extremes
 from engine.cpu.kernels.reductions import Reduce
-from engine.cpu.lowering.context import Context, lowers
+from engine.cpu.lowering.context import CpuContext, lowers
 from engine.cpu.lowering.integer_panels import (
     is_centered,
     missing_from_pairs,
     pack_integers,
     packed_integers,
 )
-from engine.cpu.lowering.movement import padded
 from engine.cpu.lowering.products import multiply
 from engine.dims import maximum, product
 from engine.graph.ir import Node
+from engine.lowering.movement import padded
 from engine.ops.private import PRIVATE
+from engine.runtime.epilogue import Epilogue
 from engine.runtime.view import View
 
 
 @lowers("MatMulInteger", when=is_centered)
-def matmul_integer(c: Context, node: Node) -> None:
+def matmul_integer(c: CpuContext, node: Node) -> None:
     left, right = node.reads()
     a = c.view(left)
     if (spare := missing_from_pairs(a.shape[-1])) != 0:
@@ -35,7 +35,7 @@ def matmul_integer(c: Context, node: Node) -> None:
 
 
 @lowers(f"{PRIVATE}.RangeWithZero", role="copy", when=lambda node: node.output.dtype == "float32")
-def range_with_zero(c: Context, node: Node) -> list[View]:
+def range_with_zero(c: CpuContext, node: Node) -> list[View]:
     """Threads share the blocks, and then one reduces their results."""
     x = c.view(node.inputs[0])
     flat = c.dense_along(c.reshape(x.transpose(x.order), (product(x.shape),)), 0)

@@ -8,17 +8,17 @@ import numpy as np
 from engine.cpu.codegen.function import CACHE_LINE
 from engine.cpu.kernel import Blocks
 from engine.cpu.kernels import tiles
-from engine.cpu.kernels.epilogue import Epilogue
 from engine.cpu.kernels.matmul import MatMul, pack_into
 from engine.cpu.kernels.recurrent import MOST_ROWS, Recurrence, Strided, trace_stages
-from engine.cpu.lowering.context import Context, lowers
-from engine.cpu.lowering.products import packed
+from engine.cpu.lowering.context import CpuContext, lowers
+from engine.cpu.lowering.panels import packed
 from engine.dims import Dim, ceil_divide, maximum, minimum
 from engine.graph.ir import Node, Value
 from engine.ops.cells import CELLS, RUNS_BACKWARD
 from engine.ops.choices import range_fault
 from engine.ops.namespace import HostArray
 from engine.ops.recurrent import PEEPHOLES
+from engine.runtime.epilogue import Epilogue
 from engine.runtime.view import View
 
 _FEWEST_ROWS = 4  # in a task of its own: fewer take as long, since they read all the weights
@@ -36,7 +36,7 @@ def _has_constant_weights(node: Node) -> bool:
 
 
 @lowers(*CELLS, role="copy", when=_has_constant_weights)
-def recurrent(c: Context, node: Node) -> list[View]:
+def recurrent(c: CpuContext, node: Node) -> list[View]:
     x, w, r, bias, lengths, *initial, peepholes = _inputs(node)
     cells, batch_first = CELLS[node.name].each_way(**node.attributes), node.attributes["layout"]
     (ways, _, units), gates = r.constant.shape, cells[0].gates

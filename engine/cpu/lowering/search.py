@@ -1,13 +1,13 @@
 """ArgMax and ArgMin."""
 
 from engine.cpu.kernels.search import ArgExtreme
-from engine.cpu.lowering.context import Context, lowers
+from engine.cpu.lowering.context import CpuContext, lowers
 from engine.graph.ir import Node
 from engine.ops.axes import normalize_axis
 
 
 @lowers("ArgMax", "ArgMin")
-def arg_extreme(c: Context, node: Node) -> None:
+def arg_extreme(c: CpuContext, node: Node) -> None:
     x = c.view(node.inputs[0])
     axis = normalize_axis(node.attributes["axis"], x.ndim)
     epilogue = c.epilogue()

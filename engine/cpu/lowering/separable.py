@@ -1,21 +1,22 @@
 """A depthwise convolution, together with the 1x1 convolution that alone feeds it."""
 
 import math
-from collections.abc import Hashable
 
 import numpy as np
 
 from engine.cpu.kernel import Blocks
 from engine.cpu.kernels import tiles
-from engine.cpu.kernels.epilogue import Epilogue
+from engine.cpu.kernels.epilogue import Store
 from engine.cpu.kernels.matmul import pack_into
 from engine.cpu.kernels.separable import Separable
-from engine.cpu.lowering.context import Context
-from engine.cpu.lowering.windows import CHANNELS
+from engine.cpu.lowering.context import CpuContext
 from engine.dims import Dim, ceil_divide, maximum
 from engine.graph.ir import Node
+from engine.lowering.convolution import depthwise_taps
+from engine.lowering.windows import CHANNELS
 from engine.ops.namespace import HostArray
 from engine.ops.windows import Window
+from engine.runtime.epilogue import Epilogue
 from engine.runtime.formula import Formula
 from engine.runtime.fusion import Group
 from engine.runtime.view import View
@@ -23,7 +24,7 @@ from engine.runtime.view import View
 _BAND_CELLS = 2048  # of the input, so that a panel of them stays in the second-level cache
 
 
-def separable(c: Context, node: Node, window: Window, epilogue: Epilogue) -> None:
+def separable(c: CpuContext, node: Node, window: Window, epilogue: Epilogue) -> None:
     (feeder,) = c.group.feeders
     assert feeder.anchor is not None
     image, matrix, _ = feeder.anchor.inputs
@@ -37,7 +38,7 @@ def separable(c: Context, node: Node, window: Window, epilogue: Epilogue) -> Non
     activation, parameters = _activation(c, feeder, channels)
     epilogue = epilogue.map(lambda view: view.move_axis(CHANNELS, -1))
     kernel = Separable(
-        store=epilogue.store(),
+        store=Store.of(epilogue),
         store_strides=tuple(view.strides[:3] for view in epilogue.views),
         x=x.start,
         x_strides=x.strides[:3],
@@ -56,7 +57,7 @@ def separable(c: Context, node: Node, window: Window, epilogue: Epilogue) -> Non
     c.launch(kernel)
 
 
-def _activation(c: Context, pointwise: Group, channels: int) -> tuple[Formula, list[View]]:
+def _activation(c: CpuContext, pointwise: Group, channels: int) -> tuple[Formula, list[View]]:
     """The 1x1 convolution's bias and chain as one formula, and the vectors that it reads."""
     assert pointwise.anchor is not None
     chain, bias = pointwise.formula(pointwise.operands), pointwise.anchor.inputs[2]
@@ -75,9 +76,3 @@ def _bands(window: Window, row_length: Dim) -> Blocks:
     height = window.output[0]
     count = ceil_divide(height, maximum(cached_rows, 2 * window.extents[0]))
     return Blocks(height, ceil_divide(height, count))
-
-
-def depthwise_taps(c: Context, key: Hashable, weights: HostArray) -> View:
-    """`[*kernel, channel]`."""
-    by_tap = np.moveaxis(weights[:, 0], 0, -1)
-    return c.prepared(key, by_tap.shape, lambda out: np.copyto(out, by_tap.ravel()))

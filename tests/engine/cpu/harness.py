@@ -20,7 +20,7 @@ import onnx
 from engine.cpu.backend import CpuBackend
 from engine.cpu.codegen.target import host
 from engine.cpu.kernel import METER, WORKSPACE
-from engine.cpu.lowering.context import Context
+from engine.cpu.lowering.context import CpuContext
 from engine.dims import as_symbol, evaluate
 from engine.errors import InputError
 from engine.graph.load import load, read
@@ -83,7 +83,7 @@ class Compiled:
                 self._stages += nodes
                 self.steps += [f"python:{node.name}" for node in nodes]
                 continue
-            context = Context(self.target)
+            context = CpuContext(self.target)
             made = [value for group in groups for value in group.outputs]
             leaving = [x for x in made if any(reader not in nodes for reader in consumers[x])]
             results = context.lower_all(groups, leaving)

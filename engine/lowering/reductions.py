@@ -3,14 +3,12 @@
 import operator
 from collections.abc import Sequence
 
-from engine.cpu.kernels.epilogue import Epilogue
-from engine.cpu.kernels.normalization import LayerNorm, LogSoftmax, Softmax
-from engine.cpu.kernels.reductions import Reduce, Reduction
-from engine.cpu.lowering.context import Context, gives_float32, lowers
 from engine.dims import product, typical
 from engine.graph.ir import Node
+from engine.lowering.context import Context, Reduction, gives_floats, lowers
 from engine.ops.axes import normalize_axis
 from engine.ops.reductions import reduced_axes
+from engine.runtime.epilogue import Epilogue
 from engine.runtime.view import View
 
 _LONGEST_IN_ONE_STAGE = 1024
@@ -22,14 +20,14 @@ _REDUCTIONS: dict[str, Reduction] = {
 }
 
 
-@lowers(*_REDUCTIONS, when=gives_float32)
+@lowers(*_REDUCTIONS, when=gives_floats)
 def reduce(c: Context, node: Node) -> None:
     x, axes = c.view(node.inputs[0]), node.operands()[1]
     removed = reduced_axes(x.ndim, axes and axes.ints(), node.attributes["noop_with_empty_axes"])
     _reduce(c, _REDUCTIONS[node.name], [x], removed, node.attributes["keepdims"])
 
 
-@lowers("inferd.Variance", when=gives_float32)
+@lowers("inferd.Variance", when=gives_floats)
 def variance(c: Context, node: Node) -> None:
     x, mean = map(c.view, node.inputs)
     _reduce(c, "variance", [x, mean.broadcast(x.shape)], node.attributes["axes"], keeps_axes=True)
@@ -50,24 +48,23 @@ def _reduce(
         rows = x.transpose([*kept, outermost])
         partial = c.allocate(rows.shape, order=rows.order)
         by_row = [view.transpose([*kept, outermost, *inner]) for view in inputs]
-        c.launch(Reduce.of(Epilogue.into(partial), reduction, by_row))
-        c.launch(Reduce.of(epilogue, "mean" if reduction == "variance" else reduction, [partial]))
+        c.reduce(Epilogue.into(partial), reduction, by_row)
+        c.reduce(epilogue, "mean" if reduction == "variance" else reduction, [partial])
     else:
-        c.launch(Reduce.of(epilogue, reduction, [v.transpose([*kept, *removed]) for v in inputs]))
+        c.reduce(epilogue, reduction, [v.transpose([*kept, *removed]) for v in inputs])
 
 
-@lowers("Softmax", "LogSoftmax", when=gives_float32)
+@lowers("Softmax", "LogSoftmax", when=gives_floats)
 def softmax(c: Context, node: Node) -> None:
     x, axis = c.view(node.inputs[0]), node.attributes["axis"]
     epilogue = c.epilogue(x.order).map(lambda view: view.move_axis(axis, -1))
-    kernel = Softmax if node.name == "Softmax" else LogSoftmax
-    c.launch(kernel.of(epilogue, x.move_axis(axis, -1)))
+    c.softmax(epilogue, x.move_axis(axis, -1), logarithm=node.name == "LogSoftmax")
 
 
 def _over_one_axis(node: Node) -> bool:
     x = node.operands()[0]
     spanned: Sequence[object] = x.shape[normalize_axis(node.attributes["axis"], x.ndim) : -1]
-    return gives_float32(node) and x.dtype == node.output.dtype and all(dim == 1 for dim in spanned)
+    return gives_floats(node) and x.dtype == node.output.dtype and all(dim == 1 for dim in spanned)
 
 
 @lowers("LayerNormalization", "RMSNormalization", when=_over_one_axis)
@@ -79,6 +76,4 @@ def layer_norm(c: Context, node: Node) -> None:
     if scale.scalar != 1:
         epilogue = epilogue.preceded_by(operator.mul, c.view(scale))
     centres = node.name == "LayerNormalization"
-    c.launch(
-        LayerNorm.of(epilogue, c.dense_along(c.view(x), -1), node.attributes["epsilon"], centres)
-    )
+    c.layer_norm(epilogue, c.dense_along(c.view(x), -1), node.attributes["epsilon"], centres)

@@ -5,15 +5,14 @@ import operator
 
 import numpy as np
 
-from engine.cpu.kernels.epilogue import Epilogue
-from engine.cpu.kernels.reductions import Reduce
-from engine.cpu.lowering.context import Context, Room, gives_float32, innermost, lowers
-from engine.cpu.lowering.movement import padded, padding_room
 from engine.dims import Shape
 from engine.graph.ir import Node, Value
+from engine.lowering.context import Context, Room, gives_floats, innermost, lowers
+from engine.lowering.movement import padded, padding_room
 from engine.ops.pooling import counted_region, pool_window
 from engine.ops.shapes import Assumptions
 from engine.ops.windows import Geometry, Window
+from engine.runtime.epilogue import Epilogue
 from engine.runtime.view import View
 
 CHANNELS = 1
@@ -51,18 +50,18 @@ def _pool_room(node: Node) -> Room | None:
     return image_room(node, *_margins(_window(node)))
 
 
-@lowers("MaxPool", "AveragePool", when=gives_float32, room=_pool_room)
+@lowers("MaxPool", "AveragePool", when=gives_floats, room=_pool_room)
 def pool(c: Context, node: Node) -> None:
     x, window = c.view(node.inputs[0]), _window(node)
     epilogue = c.epilogue(innermost(CHANNELS, x.ndim))
     border = -math.inf if node.name == "MaxPool" else 0
     patches = windows(surrounded(c, x, *_margins(window), border), window)
     if node.name == "MaxPool":
-        c.launch(Reduce.of(epilogue, "max", [patches]))
+        c.reduce(epilogue, "max", [patches])
     else:
         region = counted_region(x.shape[2:], window, node.attributes["count_include_pad"])
         averaging = epilogue.preceded_by(operator.truediv, _cell_counts(c, *region))
-        c.launch(Reduce.of(averaging, "sum", [patches]))
+        c.reduce(averaging, "sum", [patches])
 
 
 def _cell_counts(c: Context, sizes: Shape, window: Window) -> View:
@@ -73,5 +72,5 @@ def _cell_counts(c: Context, sizes: Shape, window: Window) -> View:
     ones = c.view(Value.of(np.ones((), np.float32))).broadcast((1, 1, *sizes))
     patches = windows(surrounded(c, ones, before, after, 0), window)
     counts = c.allocate((1, 1, *window.output))
-    c.launch(Reduce.of(Epilogue.into(counts), "sum", [patches]))
+    c.reduce(Epilogue.into(counts), "sum", [patches])
     return counts

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 
-from engine.cpu.kernels.elementwise import Gather
-from engine.cpu.lowering.context import Context, Room, lowers
 from engine.dims import Dim, Shape, maximum, product, typical
 from engine.graph.ir import Node
+from engine.lowering.context import Context, Room, lowers
 from engine.ops.axes import normalize_axis
 from engine.ops.gather import index_fault
 from engine.ops.joining import pad_widths
@@ -88,8 +87,9 @@ def gather(c: Context, node: Node) -> None:
     axis = normalize_axis(node.attributes["axis"], data.ndim)
     length = data.shape[axis]
     order = data.order if indices.ndim == 1 else None
-    kernel = Gather.of(c.epilogue(order), data, indices, axis)
-    c.launch(kernel, lambda index, size: index_fault(index, size(length), axis))
+    c.gather(
+        c.epilogue(order), data, indices, axis, lambda i, size: index_fault(i, size(length), axis)
+    )
 
 
 def _widths(node: Node) -> Widths:
