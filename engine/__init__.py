@@ -3,7 +3,7 @@
 # First, because lowerings import the graph, and the graph imports parts of this package.
 from engine import ops  # noqa: F401
 from engine.batching.merging import Batching
-from engine.cpu.threads import available_cores
+from engine.cpu.threads import available_cores, share_cores
 from engine.errors import (
     BudgetError,
     CancelledError,
@@ -47,5 +47,6 @@ __all__ = [
     "external_files",
     "machine_memory",
     "resolve_device",
+    "share_cores",
     "supported_operators",
 ]

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
 from time import perf_counter
 
@@ -15,9 +15,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
-from engine import EngineError, resolve_device
+from engine import EngineError
+from service import v2
 from service.api import health, infer, models
-from service.api.access import Access
 from service.api.call import Call
 from service.api.failures import FAILURE, Failure, failure_response
 from service.budgets import Budgets
@@ -26,8 +26,8 @@ from service.logs import fields
 from service.metrics import Metrics
 from service.registry import Registry
 from service.scheduling import Inference
-from service.settings import Settings
-from service.startup import find_sources, register_source
+from service.setup import Setup
+from service.startup import register_source
 from service.store import Store
 from service.workers.peers import Peers
 
@@ -45,12 +45,15 @@ _SECONDS_BETWEEN_SWEEPS = 60
 
 # Answers a POST, given the id and the version's number or alias that its path holds.
 Answerer = Callable[[Inference, Call, str, str | None], Awaitable[None]]
-_SHORT_CUTS: dict[re.Pattern[str], Answerer] = {infer.INFER_PATH: infer.answer}
-_NEED_MODELS = ("/models",)
+_SHORT_CUTS: dict[re.Pattern[str], Answerer] = {
+    infer.INFER_PATH: infer.answer,
+    v2.INFER_PATH: v2.answer,
+}
+_NEED_MODELS = ("/models", "/v2/models", "/v2/repository")
 
 
 class App(FastAPI):
-    def __init__(self, settings: Settings, peers: Peers | None = None) -> None:
+    def __init__(self, setup: Setup, peers: Peers) -> None:
         super().__init__(
             title="inferd",
             summary="Upload ONNX models and run them.",
@@ -60,16 +63,11 @@ class App(FastAPI):
             redoc_url=None,
             swagger_ui_oauth2_redirect_url=None,
         )
-        self.settings = settings
-        self._sources = find_sources(settings)
-        device = resolve_device(settings.device)
-        store = Store(settings.store)
-        logger.info("Store: %s", settings.store)
-        logger.info("Device: %s", device)
-        self._access = Access(settings, store)
+        settings, device, self._sources, store, self._access = setup
+        self.settings, self._peers = settings, peers
+        peers.offer(self._register_sources)
         self._max_request_size = settings.max_request_size
         self._logs_every_request = settings.log_requests
-        peers = peers or Peers()
         budgets = Budgets(settings, device, peers)
         self.registry = Registry(store, settings, budgets, peers)
         self.inference = Inference(self.registry, budgets)
@@ -82,11 +80,14 @@ class App(FastAPI):
         bearer = Depends(HTTPBearer(auto_error=False))
         self.include_router(infer.router, dependencies=[bearer])
         self.include_router(models.router, dependencies=[bearer])
+        self.include_router(v2.router, dependencies=[bearer])
+        self.include_router(v2.probes)
         self.include_router(health.router)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await super().__call__(scope, receive, send)
+        scope["app"] = self
         call = Call(scope, receive, send, self._max_request_size)
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         short_cut = _short_cut(path) if scope["method"] == "POST" else None
@@ -98,7 +99,6 @@ class App(FastAPI):
                 answer, model_id, reference = short_cut
                 await answer(self.inference, call, model_id, reference)
         except Exception as error:
-            scope["app"] = self
             refusal = await failure_response(Request(scope), error)
             await refusal(scope, receive, call.send)
         else:
@@ -118,8 +118,17 @@ class App(FastAPI):
     def start(self) -> asyncio.Task[None]:
         """The registration of the models named in the settings, which begins at the first call."""
         if self._starting is None:
-            self._starting = asyncio.create_task(self._register_sources())
+            self._starting = asyncio.create_task(self._start())
         return self._starting
+
+    async def _start(self) -> None:
+        if self._peers.is_replacement:
+            for source in self._sources:
+                with suppress(ServiceError):  # it may have been deleted since
+                    await self.registry.load_here(source.id, None)
+        else:
+            await self._peers.once(self._register_sources)
+        self.is_ready = True
 
     async def _register_sources(self) -> None:
         for source in self._sources:
@@ -128,7 +137,6 @@ class App(FastAPI):
             except StoreError as error:
                 # The repair is to delete and upload again, which takes a running server.
                 logger.error("%s", error)
-        self.is_ready = True
 
     async def _wait_until_ready(self) -> None:
         try:

@@ -100,8 +100,14 @@ class Cache:
             return
         if entry.unwanted:
             self._in_background(self._drop([entry]))
-        elif self._crowded or entry.session.memory > entry.counted_bytes:
-            self._crowded, entry.counted_bytes = False, entry.session.memory
+        elif self._crowded:
+            self._crowded = False
+            self._in_background(self._trim())
+
+    def recount(self, entry: Entry) -> None:
+        """After a run, which may have made the session a further plan."""
+        if (size := entry.session.memory) > entry.counted_bytes:
+            entry.counted_bytes = size
             self._in_background(self._trim())
 
     def _in_background(self, chore: Coroutine[None, None, None]) -> None:
@@ -114,12 +120,12 @@ class Cache:
             try:
                 while entry.users:  # else everyone gave up before its turn came
                     try:
-                        entry.session = await loop.run_in_executor(self._threads, load)
+                        await loop.run_in_executor(self._threads, _fill, entry, load)
                     except DeviceMemoryError:
                         if not await self.evict_idle():
                             raise
                     else:
-                        entry.loading, entry.counted_bytes = None, entry.session.memory
+                        entry.loading = None
                         break
             finally:
                 if entry.loading:
@@ -190,6 +196,11 @@ class Cache:
                 del entry.session  # a finished request may still point at the entry
         if sessions:
             await asyncio.to_thread(return_memory, sessions)
+
+
+def _fill(entry: Entry, load: Callable[[], Session]) -> None:
+    entry.session = load()
+    entry.counted_bytes = entry.session.memory  # the first count is slow
 
 
 def merge(holdings: Iterable[Holding]) -> list[Holding]:

@@ -48,7 +48,7 @@ class Registry:
         # Compiling is slow. Some of the cache's threads stay free for the loads that requests need.
         self._compilations = asyncio.Semaphore(CONCURRENT_LOADS // 2)
         self._this_turn: dict[tuple[str, str | None], Version] = {}
-        peers.offer(self._warm, self._load_here)
+        peers.offer(self._warm, self.load_here)
 
     async def history(self, model_id: str) -> History:
         known = self.store.unchanged_history(model_id)
@@ -92,11 +92,11 @@ class Registry:
 
     async def load(self, model_id: str, reference: str | None = None) -> Version:
         """Have a version in memory in every worker, as a request would in one."""
-        version = await self._load_here(model_id, reference)  # the others then find it compiled
-        await self._peers.ask(self._load_here, model_id, reference)
+        version = await self.load_here(model_id, reference)  # the others then find it compiled
+        await self._peers.ask(self.load_here, model_id, reference)
         return version
 
-    async def _load_here(self, model_id: str, reference: str | None) -> Version:
+    async def load_here(self, model_id: str, reference: str | None) -> Version:
         version, entry = await self.hold(model_id, reference)
         self.cache.release(entry)
         return version
@@ -149,6 +149,7 @@ class Registry:
         *,
         promote: bool = True,
         only_if_never_held: bool = False,
+        number: int | None = None,
     ) -> Registration:
         """Load the model in every worker, and only then record it, so that it takes traffic."""
         async with self._compilations:
@@ -164,11 +165,12 @@ class Registry:
                 batch_obstacle=entry.session.batching.obstacle,
                 promote=promote,
                 only_if_never_held=only_if_never_held,
+                number=number,
             )
         finally:
             self.cache.release(entry)
         if upload.kept:
-            logger.info("Registered %s, version %d", model_id, history.last_number)
+            logger.info("Registered %s, version %d", model_id, [*history.versions][-1])
         return Registration(history, created=upload.kept)
 
     async def _warm(self, content: Content) -> None:

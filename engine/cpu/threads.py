@@ -13,12 +13,15 @@ import threading
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 from engine.cpu.clock import must_stop, nanoseconds
 from engine.cpu.codegen.function import Function
 from engine.cpu.codegen.jit import MachineCode
 from engine.cpu.codegen.target import host
 from engine.cpu.codegen.values import INT64, Expr, Index, Pointer, larger, smaller
 from engine.cpu.kernel import METER
+from engine.ops.namespace import HostArray
 
 MAX_THREADS = 256
 MAX_TASKS = 2**31 - 1
@@ -27,7 +30,8 @@ _SPIN_NANOSECONDS = 200_000  # longer than the gap between one run and the next
 _RECORD = 16  # words that keep two threads' records on different cache lines
 
 # The pool is a header, then a record for each worker.
-_ACTIVE_RUNS, _WORKERS, _CORES = range(3)
+# The header says where the runs in progress are counted: a word for each process that shares cores.
+_WORKERS, _CORES, _OWN_COUNT, _FIRST_COUNT, _COUNTS, _COUNT_STRIDE, _PRIVATE_COUNT = range(7)
 _MAILBOX, _LOCK = range(2)
 _IDLE, _ASLEEP, _BUSY = range(3)  # any other value in a mailbox is the address of a seat
 
@@ -75,11 +79,17 @@ class Pool:
                 self._memory[_WORKERS] = number
                 self._memory[_CORES] = max(self._memory[_CORES], threads)
 
+    def share(self, cores: int, counts: HostArray, own: int) -> None:
+        self._counts = counts  # which must stay mapped
+        header, first, stride = self._memory, counts.ctypes.data, counts.strides[0]
+        header[_CORES], header[_OWN_COUNT] = cores, first + own * stride
+        header[_FIRST_COUNT], header[_COUNTS], header[_COUNT_STRIDE] = first, len(counts), stride
+
     def _reset(self) -> None:
         """A forked child has none of its parent's workers, and starts as many of its own."""
         threads = self._memory[_WORKERS] + 1
         ctypes.memset(self._memory, 0, ctypes.sizeof(self._memory))
-        self._memory[_CORES] = available_cores()
+        self.share(available_cores(), np.frombuffer(self._memory, np.int64)[_PRIVATE_COUNT:][:1], 0)
         self._starting = threading.Lock()
         if self._worker:
             self.provide(threads, self._worker)
@@ -94,9 +104,28 @@ def pool() -> Pool:
         return _pool()
 
 
+def share_cores(cores: int, counts: HostArray, own: int) -> None:
+    """Divide `cores` among the runs of several processes. Each calls this before its first run.
+
+    `counts` holds an int64 zero for each process, in memory that they share. This one's is `own`.
+    """
+    pool().share(cores, counts, own)
+
+
 def count_run(pool: Pointer, change: int) -> None:
     """Concurrent runs divide the cores among themselves."""
-    (pool + _ACTIVE_RUNS).atomic("add", change)
+    Pointer.at(pool[_OWN_COUNT], INT64).atomic("add", change)
+
+
+def _fair_share(f: Function, pool: Pointer, wanted: Expr) -> Expr:
+    granted = f.variable(f.index(wanted))
+    with f.when(granted.value > 1):  # the other processes' counts are costly to read
+        runs = f.variable(0)
+        for process in f.range(pool[_COUNTS]):
+            address = pool[_FIRST_COUNT] + process * pool[_COUNT_STRIDE]
+            runs.value += Pointer.at(address, INT64).atomic_load()
+        granted.value = smaller(granted.value, larger(pool[_CORES] // runs.value, 1))
+    return granted.value
 
 
 def run_tasks(
@@ -116,8 +145,7 @@ def run_tasks(
     Once the run must stop, no further task begins.
     """
     seats = f.stack(INT64, _RECORD * MAX_THREADS)
-    fair_share = larger(pool[_CORES] // (pool + _ACTIVE_RUNS).atomic_load(), 1)
-    count = f.index(smaller(smaller(tasks, threads), fair_share))
+    count = _fair_share(f, pool, smaller(tasks, threads))
     with f.when(count.equals(1)):
         task, meter = f.variable(0), Pointer.at(bases[METER], INT64)
         for _ in f.while_(lambda: (task.value < tasks) & ~must_stop(f, meter)):

@@ -41,6 +41,10 @@ async def failure_response(request: Request, error: Exception) -> Response:
     # A message may quote a model or a request, whose text need not be valid Unicode.
     failure = Failure(error=message.encode(errors="backslashreplace").decode(), code=code)
     headers = error.headers if isinstance(error, HTTPException) else _HEADERS.get(status)
+    if request.scope["path"].removeprefix(request.scope.get("root_path", "")).startswith("/v2"):
+        # The Open Inference Protocol has no codes, and one status for any bad argument.
+        body = failure.model_dump_json(exclude={"code"})
+        return Response(body, 400 if status == 422 else status, headers, "application/json")
     return Response(failure.model_dump_json(), status, headers, "application/json")
 
 

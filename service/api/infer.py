@@ -13,9 +13,10 @@ from service.api.bodies import BINARY_SCHEMA, documented_body
 from service.api.call import Call
 from service.api.models import ModelId, Reference
 from service.codecs import FORMATS, Format, Reply, reply_format, request_format
+from service.codecs.arrays import select_outputs
 from service.codecs.format import JSON_TYPE
 from service.codecs.json_format import InferRequest
-from service.errors import BadInputError, BadRequestError, quote, quote_all
+from service.errors import BadRequestError, quote
 from service.scheduling import Inference
 from service.scheduling.exchange import RunRequest
 from service.store import Version
@@ -46,10 +47,12 @@ class _Exchange:
             self._names = [name for name in ",".join(query.get("outputs", [])).split(",") if name]
             self.timeout = _seconds(query["timeout"][-1]) if "timeout" in query else None
 
-    def decode(self, body: bytes, session: Session) -> RunRequest:
+    def decode(self, body: bytes, version: Version, session: Session) -> RunRequest:
         feeds, names = self._given.decode(body, session.inputs, self._call.limit)
         names = self._names or names
-        self._outputs = outputs = _select(session, names) if names else session.outputs
+        self._outputs = outputs = (
+            select_outputs(names, session.outputs) if names else session.outputs
+        )
         self.wanted = reply_format(self._call.headers.get(b"accept", b""), self._given, outputs)
         return [spec.name for spec in outputs] if names else None, feeds
 
@@ -66,16 +69,6 @@ def _seconds(text: str) -> float:
     if not seconds > 0:
         raise BadRequestError(f"'timeout' must be a number of seconds above 0, not {quote(text)}")
     return seconds
-
-
-def _select(session: Session, names: list[str]) -> list[ValueSpec]:
-    specs = {spec.name: spec for spec in session.outputs}
-    try:
-        return [specs[name] for name in dict.fromkeys(names)]
-    except KeyError as error:
-        raise BadInputError(
-            f"the model has no output {quote(error.args[0])}; its outputs are {quote_all(specs)}"
-        ) from None
 
 
 # The same two routes as FastAPI knows them. They are never called, and serve only

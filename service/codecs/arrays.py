@@ -44,6 +44,17 @@ def specs_for(names: Iterable[str], inputs: Sequence[ValueSpec]) -> list[ValueSp
         ) from None
 
 
+def select_outputs(names: Iterable[str], outputs: Sequence[ValueSpec]) -> list[ValueSpec]:
+    """The outputs with these names, each once."""
+    specs = {spec.name: spec for spec in outputs}
+    try:
+        return [specs[name] for name in dict.fromkeys(names)]
+    except KeyError as error:
+        raise BadInputError(
+            f"the model has no output {quote(error.args[0])}; its outputs are {quote_all(specs)}"
+        ) from None
+
+
 def sole_input(inputs: Sequence[ValueSpec]) -> ValueSpec | None:
     """The input that an unnamed value can only be meant for."""
     candidates = [spec for spec in inputs if spec.required] or inputs

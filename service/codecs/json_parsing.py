@@ -61,6 +61,9 @@ def _unpack(node: Any) -> tuple[Any, bytes]:
         outlines = (_punctuation(key.encode()) + inner for key, (_, inner) in members.items())
         return {key: value for key, (value, _) in members.items()}, b",".join(outlines)
     if isinstance(node, simdjson.Array):
+        if _holds_tensors(node):
+            items, inner_outlines = zip(*map(_unpack, node), strict=True)
+            return list(items), b"[" + b",".join(inner_outlines) + b"]"
         array = _read_numbers(node)
         if array is None:
             return node.as_list(), _punctuation(node.mini)  # type: ignore[arg-type]  # it is bytes
@@ -69,6 +72,12 @@ def _unpack(node: Any) -> tuple[Any, bytes]:
             outline = b"[" + (outline + b",") * (size - 1) + outline + b"]"
         return Block(array, node), outline
     return node, _punctuation(node.encode()) if isinstance(node, str) else b""
+
+
+def _holds_tensors(node: "simdjson.Array") -> bool:
+    """Whether it is a list of objects with `shape`, as the Open Inference Protocol's inputs are."""
+    first = next(iter(node), None)
+    return isinstance(first, simdjson.Object) and "shape" in first
 
 
 def _few_keys(node: "simdjson.Object") -> list[str]:

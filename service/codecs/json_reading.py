@@ -62,7 +62,7 @@ def _read_map(node: Any, key_dtype: DType, dtype: DType, label: str) -> dict[Any
 
 def _read_tensor(node: Any, dtype: DType, label: str) -> Array:
     if not isinstance(node, dict):
-        return _read_lists(node, dtype, label)
+        return read_lists(node, dtype, label)
     if "data" not in node or not node.keys() <= TENSOR_KEYS:
         raise BadInputError(
             f"{label}, as an object, takes 'data' and optionally 'shape' and 'dtype', "
@@ -74,7 +74,7 @@ def _read_tensor(node: Any, dtype: DType, label: str) -> Array:
             f"{label} has the unknown dtype {_describe(name)}; "
             f"types go by numpy's names, such as {quote_all(['float32', 'int64', 'string'])}"
         )
-    array = cast(_read_lists(node["data"], _DTYPES.get(name or "", dtype), label), dtype, label)
+    array = cast(read_lists(node["data"], _DTYPES.get(name or "", dtype), label), dtype, label)
     return array if shape is None else _reshape(array, shape, label)
 
 
@@ -94,7 +94,7 @@ def _reshape(array: Array, shape: Any, label: str) -> Array:
     )
 
 
-def _read_lists(node: Any, dtype: DType, label: str) -> Array:
+def read_lists(node: Any, dtype: DType, label: str) -> Array:
     if isinstance(node, Block):
         if not _may_be_inexact(node.array, dtype):
             return cast(node.array, dtype, label)

@@ -1,46 +1,33 @@
 """`inferd serve`."""
 
 import asyncio
-import logging
+import multiprocessing
 import socket
 from argparse import Namespace
+from concurrent.futures import ProcessPoolExecutor
 
-import uvicorn
-
-from service.app import App
+from engine import resolve_device
+from service import logs
 from service.errors import ServiceError
 from service.settings import Settings
+from service.setup import set_up
+from service.workers.supervisor import Supervisor
 
-logger = logging.getLogger("inferd")
-
-# Longer than proxies and clients keep a connection, so that they are the ones to close it.
-_IDLE_SECONDS = 75
+_BACKLOG = 2048
 
 
 def run(arguments: Namespace) -> None:
     settings = Settings.from_arguments(arguments)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logger.setLevel(logging.INFO)
+    logs.configure(settings.log_format)
     with _listen(settings.host, settings.port) as listener:
-        app = App(settings)
-        config = uvicorn.Config(
-            app,
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_keep_alive=_IDLE_SECONDS,
-            lifespan="on",
-            ws="none",
-        )
-        with asyncio.Runner(loop_factory=config.get_loop_factory()) as runner:
-            runner.run(_serve(app, uvicorn.Server(config), listener))
+        setup = set_up(settings, _resolve_elsewhere(settings.device))
+        asyncio.run(Supervisor(setup, listener).serve())
 
 
 def _listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family, backlog=_BACKLOG)
     except OSError as error:
         reason = (error.strerror or str(error)).partition(" (while")[0]
         raise ServiceError(f"cannot listen on {host} port {port}: {reason}") from None
@@ -48,18 +35,7 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-async def _serve(app: App, server: uvicorn.Server, listener: socket.socket) -> None:
-    """Answer the probes while the first models load, and stop if one of them cannot."""
-    host, port = listener.getsockname()[:2]
-    url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-
-    def report(start: asyncio.Task[None]) -> None:
-        if app.is_ready:
-            logger.info("Ready on %s", url)
-        else:
-            server.should_exit = True
-
-    app.start().add_done_callback(report)
-    await server.serve([listener])
-    if not app.start().cancelled():
-        await app.start()  # raises what stopped it
+def _resolve_elsewhere(device: str) -> str:
+    """A process that has so much as looked for a GPU cannot fork a child that uses one."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
+        return child.submit(resolve_device, device).result()

@@ -29,7 +29,7 @@ class Exchange(Protocol):
     compresses: bool
     """Whether the body or the reply is compressed, so that a small one can still be much work."""
 
-    def decode(self, body: bytes, session: Session) -> RunRequest: ...
+    def decode(self, body: bytes, version: Version, session: Session) -> RunRequest: ...
 
     def encode(self, version: Version, values: list[Any]) -> bytes:
         """The reply's body, from the outputs that `decode` asked for, in that order."""

@@ -69,9 +69,10 @@ class Inference:
         tally = self._tallies[version.id, version.version]
         started = perf_counter()
         if len(body) <= _SMALL_BODY_BYTES and not exchange.compresses:
-            request = exchange.decode(body, entry.session)
+            request = exchange.decode(body, version, entry.session)
         else:
-            request = await ticket.wait(self._in_thread(exchange.decode, body, entry.session))
+            decoding = self._in_thread(exchange.decode, body, version, entry.session)
+            request = await ticket.wait(decoding)
         decoded = perf_counter()
 
         job = Job(entry, request, tally)

@@ -126,6 +126,7 @@ class Scheduler:
         lane.running.remove(key)
         if not lane.waiting and not lane.running:
             del self._lanes[batch.entry]
+        self._cache.recount(batch.entry)
         self._cache.release(batch.entry)
         self._start_runs()
 

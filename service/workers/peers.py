@@ -13,6 +13,7 @@ class Peers:
     """A server of one process. `service.workers.worker` extends this to several."""
 
     count = 1
+    is_replacement = False  # whether this worker took the place of one that died
 
     def __init__(self) -> None:
         self._methods: dict[str, Callable[..., Awaitable[Any]]] = {}
@@ -30,6 +31,10 @@ class Peers:
     ) -> list[T]:
         """What an offered method returns in each worker. If it raises in any, this raises too."""
         return [await method(*arguments)]
+
+    async def once(self, method: Callable[[], Awaitable[None]]) -> None:
+        """Wait for an offered method, which runs only in the first worker that wants it."""
+        await method()
 
     async def total(self, counters: Callable[[], Awaitable[T]]) -> list[T]:
         """Like `ask`, with the last answer of each worker that has died, so that no sum falls."""

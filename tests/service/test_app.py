@@ -11,7 +11,7 @@ def test_the_frameworks_own_errors_use_the_error_format(client):
 
 def test_a_fault_of_ours_is_logged_and_not_shown(client, monkeypatch, caplog):
     client.put("/models/m", content=adder(1))
-    monkeypatch.setattr(Session, "run", lambda *_: 1 / 0)
+    monkeypatch.setattr(Session, "run", lambda *_, limits: 1 / 0)
     reply = client.post("/models/m/infer", json={"inputs": [1]})
     assert_error(reply, 500, "internal")
     assert "division" not in reply.text

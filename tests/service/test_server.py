@@ -1,6 +1,5 @@
 """Against real server processes on loopback."""
 
-import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -49,7 +48,7 @@ def test_a_kill_keeps_what_was_acknowledged_and_nothing_else(store_path):
         assert amount_added(client, "/models/m/versions/old") == 1
         assert client.get("/models/demo").json()["versions"] == [1]
         client.process.terminate()
-        assert client.process.wait(60) == -signal.SIGTERM
+        assert client.process.wait(60) == 0
         assert str(store_path) in client.log.read_text()
         assert "Traceback" not in client.log.read_text()
 

@@ -36,7 +36,8 @@ def test_an_upload_is_described_listed_and_given_back(client):
         "outputs": [{"name": "y", **port, "classes": None}],
         "device": client.app.registry.device,
         "loaded": True,
-        "batchable": False,
+        "batchable": True,
+        "batch_obstacle": None,
     }
     assert client.get("/models/m").json() == descriptor
     assert client.get(reply.headers["location"]).json() == descriptor

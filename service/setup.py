@@ -1,0 +1,43 @@
+"""What a server settles once, before any worker starts. A wrong setting shows here."""
+
+import logging
+from typing import NamedTuple
+
+from engine import available_cores
+from service.api.access import Access
+from service.settings import Settings
+from service.startup import Source, find_sources
+from service.store import Store
+
+logger = logging.getLogger("inferd")
+
+# Each worker has its own queues and batches, so past this they cost more than they give.
+_MOST_WORKERS_BY_DEFAULT = 8
+
+
+class Setup(NamedTuple):
+    settings: Settings
+    device: str
+    sources: list[Source]
+    store: Store
+    access: Access
+
+    @property
+    def threads(self) -> int:
+        return self.settings.threads or available_cores()
+
+    @property
+    def workers(self) -> int:
+        """Several by default only where they can share one copy of the weights."""
+        can_share = self.device == "cpu" and self.settings.cache_dir != "off"
+        default = min(self.threads, _MOST_WORKERS_BY_DEFAULT) if can_share else 1
+        return self.settings.workers or default
+
+
+def set_up(settings: Settings, device: str) -> Setup:
+    sources = find_sources(settings)
+    store = Store(settings.store)
+    access = Access(settings, store)
+    logger.info("Store: %s", settings.store)
+    logger.info("Device: %s", device)
+    return Setup(settings, device, sources, store, access)
