@@ -118,7 +118,7 @@ def tokenizer(
     return _padded(rows, pad_value, x.shape)
 
 
-@op("NumberTokens", domain=PRIVATE, host=["x"])
+@op("NumberTokens", domain=PRIVATE, on_host=True)
 def number_tokens(
     xp: Namespace,
     x: HostArray,

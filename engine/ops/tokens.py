@@ -55,7 +55,7 @@ def _real_tokens(mask: HostArray, first_is_real: int) -> tuple[HostArray, ...]:
     return real.ravel().nonzero()[0], places, starts, np.arange(batch + 1) * length
 
 
-@op("OwnTokens", domain=PRIVATE, host=["mask", "lengths"])
+@op("OwnTokens", domain=PRIVATE, on_host=True)
 def own_tokens(xp: Namespace, mask: HostArray, lengths: HostArray) -> HostArray:
     """A mask of the first `lengths` positions of each row. With no lengths, it is all ones."""
     if not lengths.size:

@@ -26,7 +26,7 @@ FUNCTIONS = {
     **dict.fromkeys(["argmax", "argmin"], "a, axis=None, *, keepdims=False"),
     **dict.fromkeys(["cumprod", "cumsum"], "a, axis=None, dtype=None, out=None"),
     **dict.fromkeys(["empty", "ones", "zeros"], f"shape, {_CREATION}"),
-    **dict.fromkeys(["empty_like", "ones_like", "zeros_like"], "a, dtype=None"),
+    **dict.fromkeys(["ones_like", "zeros_like"], "a, dtype=None"),
     **dict.fromkeys(["concatenate", "stack"], _JOIN),
     **dict.fromkeys(["atleast_1d", "atleast_2d"], "*arys"),
     **dict.fromkeys(["flatnonzero", "nonzero", "linalg.det"], "a"),
