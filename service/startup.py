@@ -1,12 +1,16 @@
 """Finds and registers the models named on the command line."""
 
 import asyncio
+import hashlib
 import logging
+import os
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from engine import EngineError, external_files
+from service import triton
 from service.demo import DEMO_MODEL
 from service.errors import BadRequestError
 from service.names import check_id, is_id
@@ -20,6 +24,10 @@ logger = logging.getLogger("inferd")
 class Source(NamedTuple):
     id: str
     path: Path
+    # Only from a Triton repository:
+    number: int | None = None
+    side_files: Mapping[str, bytes] = {}
+    is_newest: bool = True
 
 
 def find_sources(settings: Settings) -> list[Source]:
@@ -27,7 +35,7 @@ def find_sources(settings: Settings) -> list[Source]:
     for argument in settings.models:
         sources += _expand(argument)
     paths: dict[str, Path] = {}
-    for model_id, path in sources:
+    for model_id, path, *_ in (source for source in sources if source.is_newest):
         if paths.setdefault(model_id, path) != path:
             raise BadRequestError(
                 f"{paths[model_id]} and {path} would both be {model_id!r}; name one as ID=MODEL"
@@ -45,59 +53,130 @@ def _expand(argument: str) -> list[Source]:
     if not path.exists():
         raise BadRequestError(f"there is no file or folder {location}")
     paths = _models_in(path) if path.is_dir() else [path]
-    if not named:
-        return [Source(_id_of(each), each) for each in paths]
-    if len(paths) > 1:
+    if named and len(paths) > 1:
         raise BadRequestError(f"{location} holds {len(paths)} models, so it cannot have one id")
-    return [Source(check_id(model_id), paths[0])]
+    sources = []
+    for each in paths:
+        name = check_id(model_id) if named else _id_of(each)
+        try:
+            sources += triton_sources(name, each) if each.is_dir() else [Source(name, each)]
+        except triton.NotTakenOverError as error:
+            logger.warning("%s", error)
+    if not sources:
+        raise BadRequestError(f"no model in {location} can be served")
+    return sources
 
 
 def _models_in(folder: Path) -> list[Path]:
-    found = sorted([*folder.glob("[!.]*.onnx"), *folder.glob("[!.]*/model.onnx")])
+    """Model files, and the folders of Triton's models."""
+    if triton.is_model_folder(folder):
+        return [folder]
+    files = [*folder.glob("[!.]*.onnx"), *folder.glob("[!.]*/model.onnx")]
+    found = sorted(
+        [*filter(Path.is_file, files), *filter(triton.is_model_folder, folder.glob("[!.]*"))]
+    )
     if not found:
-        raise BadRequestError(f"{folder} holds no NAME.onnx and no NAME/model.onnx")
+        raise BadRequestError(f"{folder} holds no NAME.onnx, NAME/model.onnx or NAME/1/model.onnx")
     return found
 
 
+def triton_sources(name: str, folder: Path, config: triton.Config | None = None) -> list[Source]:
+    versions = triton.read_model(folder, config)
+    return [
+        Source(name, each.path, each.number, each.side_files, is_newest=each is versions[-1])
+        for each in versions
+    ]
+
+
+def sources_in_repositories(settings: Settings, name: str) -> list[Source]:
+    """What the Triton repositories on the command line hold under this name now."""
+    folders = filter(
+        triton.is_model_folder, (Path(each).expanduser() / name for each in settings.models)
+    )
+    return [source for folder in folders for source in triton_sources(name, folder)]
+
+
 def _id_of(path: Path) -> str:
-    name = path.parent.resolve().name if path.name == "model.onnx" else path.stem
+    if path.is_dir():
+        name = Path(os.path.normpath(path.absolute())).name
+    else:
+        name = path.parent.resolve().name if path.name == "model.onnx" else path.stem
     if not is_id(name):
         raise BadRequestError(f"{name!r} cannot be a model's id; give one, as ID={path}")
     return name
 
 
-async def register_source(registry: Registry, source: Source) -> None:
-    """Register a file unless its id has ever held it, and load what the id then serves."""
+async def register_source(registry: Registry, source: Source, *, again: bool = False) -> None:
+    """Register a file, and load what its id then serves.
+
+    What the id has ever held is passed over, unless it is wanted `again`.
+    """
     try:
         files = await asyncio.to_thread(external_files, source.path)
-        digest = await asyncio.to_thread(_digest, source.path, files)
+        digest = await asyncio.to_thread(_digest, source, files)
         history = await registry.history(source.id)
-        if digest not in history.digests_ever_held:
-            history = await _register(registry, source, files)
+        if _is_wanted(source, digest, history, again):
+            history = await _register(registry, source, files, history, again)
     except EngineError as error:
         raise BadRequestError(f"{source.path}: {error}") from error
+    if not source.is_newest:
+        return
     if history.served is None or history.served.digest != digest:
         logger.warning(
-            "%s does not serve %s, which it has held before; upload it to serve it again", *source
+            "%s does not serve %s, which it has held before; upload it to serve it again",
+            source.id,
+            source.path,
         )
     if history.served is not None:
         await registry.load(source.id)
 
 
-def _digest(model: Path, files: dict[str, Path]) -> str:
-    return digest_of(hash_file(model), {name: hash_file(path) for name, path in files.items()}, {})
+def _is_wanted(source: Source, digest: str, history: History, again: bool) -> bool:
+    if source.number is not None:
+        held = history.numbers_ever_held.get(source.number)
+        if held is None:
+            return True
+        if held != digest:
+            logger.warning(
+                "Version %d of %s stays as it was stored, so %s cannot have that number",
+                source.number,
+                source.id,
+                source.path,
+            )
+        if not source.is_newest:  # under a new number, it would take the newest one's traffic
+            return False
+    if again:
+        return history.served is None or history.served.digest != digest
+    return digest not in history.digests_ever_held
 
 
-async def _register(registry: Registry, source: Source, files: dict[str, Path]) -> History:
+def _digest(source: Source, files: dict[str, Path]) -> str:
+    hashes = {name: hash_file(path) for name, path in files.items()}
+    hashes |= {name: hashlib.sha256(data).hexdigest() for name, data in source.side_files.items()}
+    return digest_of(hash_file(source.path), hashes, {})
+
+
+async def _register(
+    registry: Registry, source: Source, files: dict[str, Path], history: History, again: bool
+) -> History:
     async with registry.upload() as upload:
-        content = await asyncio.to_thread(_copy, source.path, files, upload)
-        added = await registry.register(source.id, upload, content, only_if_never_held=True)
+        content = await asyncio.to_thread(_copy, source, files, upload)
+        added = await registry.register(
+            source.id,
+            upload,
+            content,
+            promote=source.is_newest or (source.number or 0) >= history.last_number,
+            only_if_never_held=not again,
+            number=source.number,
+        )
     return added.history
 
 
-def _copy(model: Path, files: dict[str, Path], upload: Upload) -> Content:
-    for name, path in [(None, model), *files.items()]:
+def _copy(source: Source, files: dict[str, Path], upload: Upload) -> Content:
+    for name, path in [(None, source.path), *files.items()]:
         with path.open("rb") as file:
             writer = upload.open_model() if name is None else upload.open_file(name)
             shutil.copyfileobj(file, writer, 1 << 20)
+    for name, data in source.side_files.items():
+        upload.open_file(name).write(data)
     return upload.seal({})

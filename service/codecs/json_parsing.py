@@ -75,9 +75,9 @@ def _unpack(node: Any) -> tuple[Any, bytes]:
 
 
 def _holds_tensors(node: "simdjson.Array") -> bool:
-    """Whether it is a list of objects with `shape`, as the Open Inference Protocol's inputs are."""
+    """Whether it is the list of inputs in a request of the Open Inference Protocol."""
     first = next(iter(node), None)
-    return isinstance(first, simdjson.Object) and "shape" in first
+    return isinstance(first, simdjson.Object) and "datatype" in first
 
 
 def _few_keys(node: "simdjson.Object") -> list[str]:

@@ -19,6 +19,7 @@ class History:
     versions: dict[int, Version] = field(default_factory=dict)  # oldest first
     aliases: dict[str, int] = field(default_factory=dict)
     digests_ever_held: set[str] = field(default_factory=set)
+    numbers_ever_held: dict[int, str] = field(default_factory=dict)  # with their digests
 
     def after(self, records: Iterable[Record]) -> "History":
         history = replace(
@@ -26,6 +27,7 @@ class History:
             versions=dict(self.versions),
             aliases=dict(self.aliases),
             digests_ever_held=set(self.digests_ever_held),
+            numbers_ever_held=dict(self.numbers_ever_held),
         )
         for record in records:
             history._apply(record)
@@ -39,6 +41,7 @@ class History:
                 self.versions[number] = record
                 self.last_number = max(self.last_number, number)
                 self.digests_ever_held.add(record.digest)
+                self.numbers_ever_held[number] = record.digest
             case Promotion(version=number):
                 self.versions[number] = self.versions[number].model_copy(update={"promoted": True})
             case Alias(name=name, version=int(number)):

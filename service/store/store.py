@@ -151,27 +151,35 @@ class Store:
         content: Content,
         signature: Signature,
         *,
+        batch_obstacle: str | None = None,
         promote: bool = True,
         only_if_never_held: bool = False,
+        number: int | None = None,
     ) -> History:
-        """Add a version, unless the newest has this content. `upload.kept` then says which."""
+        """Add a version, unless the newest has this content. `upload.kept` then says which.
+
+        A `number` that the id has never used is given to the version, whatever its content.
+        """
         digest = content.digest()
 
         def decide(history: History) -> Record | None:
             upload.kept = False
-            if only_if_never_held and digest in history.digests_ever_held:
-                return None
-            if (newest := history.newest) and newest.digest == digest:
-                wanted = promote and not newest.promoted
-                return Promotion(id=model_id, version=newest.version) if wanted else None
+            free_number = None if number in history.numbers_ever_held else number
+            if free_number is None:
+                if only_if_never_held and digest in history.digests_ever_held:
+                    return None
+                if (newest := history.newest) and newest.digest == digest:
+                    wanted = promote and not newest.promoted
+                    return Promotion(id=model_id, version=newest.version) if wanted else None
             upload.kept = True
             return Version(
                 id=model_id,
-                version=history.last_number + 1,
+                version=history.last_number + 1 if free_number is None else free_number,
                 promoted=promote,
                 digest=digest,
                 content=content,
                 signature=signature,
+                batch_obstacle=batch_obstacle,
             )
 
         with upload.held_open():
