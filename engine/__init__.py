@@ -3,6 +3,7 @@
 # First, because lowerings import the graph, and the graph imports parts of this package.
 from engine import ops  # noqa: F401
 from engine.batching.merging import Batching
+from engine.compiler import forget
 from engine.cpu.threads import available_cores, share_cores
 from engine.errors import (
     BudgetError,
@@ -45,6 +46,7 @@ __all__ = [
     "available_cores",
     "device_memory",
     "external_files",
+    "forget",
     "machine_memory",
     "resolve_device",
     "share_cores",

@@ -13,7 +13,7 @@ from engine.batching.merging import Batching
 from engine.batching.planning import WithLengths, finish_with_batching
 from engine.cache.folder import Folder
 from engine.cache.keys import digest, key
-from engine.cpu.allocator import metered
+from engine.cpu import allocator
 from engine.cpu.backend import CpuBackend
 from engine.errors import BudgetError, LimitError, ModelError
 from engine.graph.load import LOAD_MEMORY, load, refusing_depth
@@ -32,9 +32,6 @@ from engine.runtime.plan import Plan
 from engine.runtime.work import Work
 from engine.signature import Signature
 
-SMALLEST_CACHED = 4096
-"""A model of fewer bytes compiles in an instant."""
-
 Made = TypeVar("Made")
 
 
@@ -46,6 +43,7 @@ class CompiledModel(NamedTuple):
     packs_tokens: bool
     work: Work
     batching: Batching
+    allocator_code: allocator.Code
 
 
 def compile_model(
@@ -58,11 +56,17 @@ def compile_model(
     if folder and (found := _find(folder, model, files, backend)):
         return found
     compiled = _limited(_compile, read(model, files), backend)
-    if folder and compiled.source.size >= SMALLEST_CACHED:
+    if folder:
         # In the stored one, tables that are mostly never read take no memory.
         compiled = _store(folder, compiled, backend) or compiled
         _give_back_memory(compiled.source)
     return compiled
+
+
+def forget(model: PathOrBytes, cache_dir: str | os.PathLike[str] | None = None) -> None:
+    """Delete all that the compile cache holds of a model. Its sessions go on working."""
+    if folder := Folder.chosen(cache_dir, shared={}):
+        folder.delete(digest(model))
 
 
 def fallbacks(compiled: CompiledModel, backend: CpuBackend) -> list[Callable[[], Plan]]:
@@ -78,7 +82,7 @@ def _limited(make: Callable[..., Made], *arguments: object) -> Made:
     limits = Limits(memory=LOAD_MEMORY)
     try:
         with refusing_depth():
-            return metered(limits, make, *arguments)
+            return allocator.metered(limits, make, *arguments)
     except BudgetError:
         raise
     except LimitError as error:
@@ -110,7 +114,7 @@ def _compile(source: Source, backend: CpuBackend, may_pack_tokens: bool = True) 
         plan.run = WithLengths(plan.run, len(graph.inputs))
     del graph
     _give_back_memory(source)
-    return CompiledModel(signature, plan, source, packs_tokens, work, batching)
+    return CompiledModel(signature, plan, source, packs_tokens, work, batching, allocator.code())
 
 
 def _find(
@@ -121,14 +125,14 @@ def _find(
     if (locations := folder.get(key(own))) is None:
         return None
     external = [digest(path) for path in ExternalData(model, files).find(locations).values()]
-    found: CompiledModel | None = folder.get(key(backend.target, own, *external))
+    found: CompiledModel | None = folder.get(key(own, backend.target, *external))
     return found
 
 
 def _store(folder: Folder, compiled: CompiledModel, backend: CpuBackend) -> CompiledModel | None:
     """Under the digests of the very bytes that were compiled: the files may differ by now."""
     own, *external = map(digest, compiled.source.contents)
-    name, locations = key(backend.target, own, *external), [*compiled.source.external.copies]
+    name, locations = key(own, backend.target, *external), [*compiled.source.external.copies]
     if not (folder.put(name, compiled) and folder.put(key(own), locations)):
         return None
     compiled.source.page_out()

@@ -16,13 +16,13 @@ import numpy as np
 from xxhash import xxh3_128
 
 from engine.graph.loading.files import SMALLEST_MAPPED, page_out
-from engine.runtime.arena import ALIGNMENT, aligned, allocate
+from engine.runtime.arena import ALIGNMENT, aligned, allocate, prefer_huge_pages
 
 Shared = Mapping[str, object]
 """Objects that belong to the process. Only their names are stored."""
 
 _CHECKED_AT_ONCE = 2**25  # bytes, which are resident meanwhile
-_HEADER = struct.Struct(f"<Q?{ALIGNMENT - 9}x")  # a part's length, and whether it is writable
+_HEADER = struct.Struct(f"<Q{ALIGNMENT - 8}x")  # a part's length
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -67,7 +67,7 @@ def serialize(thing: object, shared: Shared) -> list[bytes | memoryview]:
     pieces: list[bytes | memoryview] = []
     for part in [*parts, stream.getbuffer()]:
         padding = bytes(aligned(len(part)) - len(part))
-        pieces += [_HEADER.pack(len(part), not part.readonly), part, padding]
+        pieces += [_HEADER.pack(len(part)), part, padding]
     return pieces
 
 
@@ -80,7 +80,9 @@ def write(file: IO[bytes], key: str, pieces: list[bytes | memoryview]) -> None:
 
 def read(file: io.BufferedReader, key: str, shared: Shared) -> Any:
     """None if the file is damaged, or was written under another key."""
-    mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    prefer_huge_pages(pages)  # weights stream faster from them
+    mapped = memoryview(pages)
     checksum = xxh3_128(key.encode())
     for start in range(ALIGNMENT, len(mapped), _CHECKED_AT_ONCE):
         checksum.update(mapped[start : start + _CHECKED_AT_ONCE])
@@ -91,12 +93,12 @@ def read(file: io.BufferedReader, key: str, shared: Shared) -> Any:
 
 
 def _parts(file: io.BufferedReader, mapped: memoryview) -> Iterator[Any]:
-    """Packed weights are copied, since they stream faster from huge pages. Tables stay mapped."""
+    """Large parts stay mapped, and read-only, so that all processes share one copy."""
     position = file.seek(ALIGNMENT)
     while header := file.read(_HEADER.size):
-        length, is_writable = _HEADER.unpack(header)
+        (length,) = _HEADER.unpack(header)
         start = position + _HEADER.size
-        if is_writable:
+        if length < SMALLEST_MAPPED:
             file.readinto(memory := allocate(length))  # type: ignore[arg-type]
             yield memory
         else:

@@ -16,6 +16,7 @@ logger = logging.getLogger("inferd")
 
 OFF = "off"
 MAX_BYTES = 8 * 2**30
+MAX_FILES = 8192
 
 _SUFFIX = ".inferd-plan"  # nothing else in the folder is ours to delete
 
@@ -58,9 +59,17 @@ class Folder:
             return False
         return True
 
+    def delete(self, prefix: str) -> None:
+        """Every entry whose key begins so, and any draft that a killed process left of one."""
+        for path in self._path.glob(f"{prefix}*{_SUFFIX}"):
+            try:
+                path.unlink(missing_ok=True)
+            except OSError as error:
+                logger.warning("A compiled model was not deleted from %s: %s", self._path, error)
+
     def _write(self, key: str, pieces: list[bytes | memoryview]) -> None:
         """By renaming, since sessions map entries. After a power cut, the checksum tells."""
-        descriptor, draft = tempfile.mkstemp(_SUFFIX, "draft-", self._path)
+        descriptor, draft = tempfile.mkstemp(_SUFFIX, f"{key}-draft-", self._path)
         try:
             with os.fdopen(descriptor, "wb") as file:
                 entry.write(file, key, pieces)
@@ -76,9 +85,10 @@ class Folder:
         for path in self._path.glob(f"*{_SUFFIX}"):
             with suppress(FileNotFoundError):  # another process may be making room too
                 found[path] = path.stat()
-        for path in sorted(found, key=lambda path: found[path].st_mtime_ns, reverse=True):
+        newest_first = sorted(found, key=lambda path: found[path].st_mtime_ns, reverse=True)
+        for newer, path in enumerate(newest_first, start=1):
             size += found[path].st_size
-            if size > MAX_BYTES:
+            if size > MAX_BYTES or newer >= MAX_FILES:
                 path.unlink(missing_ok=True)
 
     def _entry(self, key: str) -> Path:

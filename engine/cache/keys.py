@@ -22,8 +22,9 @@ def digest(content: PathOrBytes) -> str:
         return hashlib.file_digest(file, blake3).hexdigest()  # type: ignore[type-var]
 
 
-def key(*parts: object) -> str:
-    return digest(repr((_CODE_VERSION, *parts)).encode())
+def key(model: str, *parts: object) -> str:
+    """It begins with the model's digest, by which any release can find all its entries."""
+    return f"{model}-{digest(repr((_CODE_VERSION, *parts)).encode())}"
 
 
 def _code_version() -> str:

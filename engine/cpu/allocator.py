@@ -5,9 +5,10 @@ its allocator in a context variable (NEP 49), so code outside a run is not affec
 """
 
 import ctypes
+import pickle
 from collections.abc import Callable
 from contextvars import Context
-from functools import cache
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from numpy._core import _multiarray_umath
@@ -15,7 +16,7 @@ from numpy._core import _multiarray_umath
 from engine.cpu.clock import must_stop
 from engine.cpu.codegen.function import Function
 from engine.cpu.codegen.jit import MachineCode
-from engine.cpu.codegen.target import host
+from engine.cpu.codegen.target import Target, host
 from engine.cpu.codegen.values import INT64, Expr, Pointer
 from engine.errors import EngineError, LimitError
 from engine.limits import Limits
@@ -38,6 +39,7 @@ _LARGEST = 2**62  # bytes, so that sums cannot overflow
 
 _Ask = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 _spare: list["_Allocator"] = []
+_linked: list["Code"] = []
 
 
 def metered(limits: Limits, function: Callable[..., Result], *arguments: Any) -> Result:
@@ -72,7 +74,7 @@ class _Allocator:
         self._ask = _Ask(self._make_room)
         self._handler = handler = (ctypes.c_int64 * _HANDLER_WORDS)()
         ctypes.memmove(handler, b"inferd".ljust(127, b"\0") + b"\1", 128)  # its name and version
-        self._code = _code()
+        self._code = code().functions
         handler[_CONTEXT] = ctypes.addressof(handler)
         handler[_MALLOC : _FREE + 1] = [function.address for function in self._code]
         handler[_METER] = self.meter.array.ctypes.data
@@ -108,9 +110,28 @@ def _numpy_api(entry: int) -> int:
     return ctypes.c_int64.from_address(table + 8 * entry).value
 
 
-@cache
-def _code() -> list[MachineCode]:
-    return [MachineCode(write()) for write in (_malloc, _calloc, _realloc, _free)]
+@dataclass(frozen=True)
+class Code:
+    """It travels with each stored plan, so that a process which loads one compiles nothing."""
+
+    target: Target
+    functions: list[MachineCode]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _adopt, (self.target, pickle.dumps(self.functions))
+
+
+def code() -> Code:
+    if not _linked:
+        writers = _malloc, _calloc, _realloc, _free
+        _linked.append(Code(host(), [MachineCode(write()) for write in writers]))
+    return _linked[0]
+
+
+def _adopt(target: Target, functions: bytes) -> Code:
+    if not _linked and target == host():
+        _linked.append(Code(target, pickle.loads(functions)))
+    return code()
 
 
 def _malloc() -> Function:

@@ -62,9 +62,13 @@ def _new_pages(size: int) -> HostArray:
         pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
     except (OSError, OverflowError) as error:
         raise MemoryError from error
+    prefer_huge_pages(pages)
+    return np.frombuffer(pages, np.uint8)
+
+
+def prefer_huge_pages(pages: mmap.mmap) -> None:
     with suppress(AttributeError, OSError):  # not every system has them
         pages.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(pages, np.uint8)
 
 
 class Arenas:

@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from engine import InputError, Session, compiler
+from engine import InputError, Session, compiler, forget
 from engine.cache import entry, folder, keys
 from engine.cache.folder import Folder
 from engine.cpu.backend import CpuBackend
@@ -47,11 +47,15 @@ def largest(cache):
 def test_a_hit_in_another_process_parses_and_compiles_nothing(cache, path):
     script = """if True:
         import sys, engine, threading
+        from tests.engine.models import model
         from tests.engine.weighty import Weighty
         if sys.argv[2] == "2":
             engine.graph.load.parse = engine.cpu.codegen.jit.object_code = None
         session = engine.Session(sys.argv[1], threads=int(sys.argv[2]))
         Weighty().check(session, general=False)
+        relu = model("(float x) => (float y) { y = Relu(x) }")
+        tiny = engine.Session(relu.SerializeToString(), threads=1)
+        assert tiny.run(None, {"x": 2.0}, limits=engine.Limits(60)) == [2]
         assert threading.active_count() == session.threads
     """
     for threads in "12":
@@ -118,6 +122,37 @@ def test_a_session_outlives_its_entry(cache, path):
     Weighty().check(session)
 
 
+def test_a_forgotten_model_leaves_nothing_in_any_release(cache, path, tmp_path, monkeypatch):
+    Session(Weighty(1).save(tmp_path / "other/model.onnx"))
+    others = set(cache.iterdir())
+    session = Session(path)
+    monkeypatch.setattr(keys, "_CODE_VERSION", "next")
+    Session(path)
+    forget(path)
+    assert set(cache.iterdir()) == others
+    Weighty().check(session)
+
+
+@pytest.mark.parametrize("is_writable", [False, True])
+def test_large_weights_are_the_pages_of_the_file(cache, is_writable):
+    weights = np.full(2**20, 7, np.uint8)
+    weights.flags.writeable = is_writable
+    Folder(cache, {}).put("key", weights)
+    found = Folder(cache, {}).get("key")
+    with largest(cache).open("r+b") as file:
+        file.seek(2**19)
+        file.write(b"\0")
+    assert np.count_nonzero(found != 7) == 1
+
+
+def test_the_number_of_files_is_capped(cache, monkeypatch):
+    monkeypatch.setattr(folder, "MAX_FILES", 3)
+    for key in "abcde":
+        Folder(cache, {}).put(key, 1)
+    assert len([*cache.iterdir()]) == 3
+    assert Folder(cache, {}).get("e") == 1
+
+
 def test_the_folder_is_private(cache, path):
     Session(path)
     assert stat.S_IMODE(cache.stat().st_mode) == 0o700
@@ -157,9 +192,8 @@ def test_a_full_disk_fails_no_load_and_leaves_nothing(cache, path, monkeypatch):
     assert not any(cache.iterdir())
 
 
-def test_nothing_is_stored_when_off_or_tiny(cache, path):
+def test_nothing_is_stored_when_off(cache, path):
     Session(path, cache_dir="off")
-    Session(model("(float x) => (float y) { y = Relu(x) }").SerializeToString())
     assert not cache.exists()
     assert not Path("off").exists()
 
@@ -199,8 +233,7 @@ def test_arrays_come_back_as_they_were(cache, dtype):
     assert found_dtype is array.dtype
 
 
-def test_a_stored_plan_has_its_bodies_patterns_and_errors(cache, compiles, monkeypatch):
-    monkeypatch.setattr(compiler, "SMALLEST_CACHED", 0)
+def test_a_stored_plan_has_its_bodies_patterns_and_errors(cache, compiles):
     graph = """(string[N] text, float[K] x, int64[M] i, bool c) => (bool[N] match, float[M] y) {
         match = RegexFullMatch <pattern = "a+"> (text)
         y = If(c) <

@@ -270,7 +270,6 @@ def test_a_download_that_races_with_a_delete_is_whole_or_not_found(
     assert (reply.content == adder(1)) == (status == 200)
 
 
-def test_compiled_models_go_to_the_cache_dir(start, tmp_path, monkeypatch):
-    monkeypatch.setattr("engine.compiler.SMALLEST_CACHED", 0)
+def test_compiled_models_go_to_the_cache_dir(start, tmp_path):
     put(start(cache_dir=str(tmp_path / "compiled")), 1)
     assert any((tmp_path / "compiled").iterdir())
