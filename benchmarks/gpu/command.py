@@ -6,7 +6,6 @@ It exits with 1 if a check fails, or if any engine fails a case or answers it wr
 import argparse
 import faulthandler
 import multiprocessing
-import os
 import signal
 import subprocess
 import sys
@@ -24,11 +23,13 @@ from benchmarks.comparison import Outcome
 from benchmarks.gpu.measurement import TOLERANCES, Result, measure
 from benchmarks.gpu.models import ARCHITECTURES, FULL, SMALL, Model
 from benchmarks.gpu.table import Table, describe_device
+from engine.cpu.threads import available_cores
 
 PARTS = ("checks", *ARCHITECTURES)
 CHECKS = Path(__file__).parents[2] / "tests" / "engine" / "cuda"
 CHECKS_SECONDS = 330
 """Leaves time for the models within eight minutes."""
+_MOST_TEST_PROCESSES = 8
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -74,15 +75,20 @@ class Worker:
 
 def _processes(count: int) -> ProcessPoolExecutor:
     # Spawned, because CUDA does not survive a fork.
-    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), faulthandler.enable)
+    context = multiprocessing.get_context("spawn")
+    return ProcessPoolExecutor(count, context, _start_process, (available_cores() // count,))
+
+
+def _start_process(threads: int) -> None:
+    faulthandler.enable()
+    torch.set_num_threads(threads)  # By itself it overlooks a container's share of the cores.
 
 
 def _check_and_export(models: Sequence[Model], options: argparse.Namespace) -> bool:
     """Both at once, and both over before anything is timed. True unless a check failed."""
     missing = [model for model in models if not model.path.exists()]
-    cores = os.cpu_count() or 1
-    with _processes(cores) as pool:
-        exports = [pool.submit(_export, model, max(1, cores // len(missing))) for model in missing]
+    with _processes(min(len(missing), available_cores()) or 1) as pool:
+        exports = [pool.submit(model.export) for model in missing]
         passed = "checks" not in options.parts or _run_checks(options.device)
     for export in exports:
         if failure := export.exception():  # Its cases will fail for want of the file.
@@ -90,17 +96,12 @@ def _check_and_export(models: Sequence[Model], options: argparse.Namespace) -> b
     return passed
 
 
-def _export(model: Model, threads: int) -> None:
-    torch.set_num_threads(threads)
-    model.export()
-
-
 def _run_checks(device: str) -> bool:
     command = [sys.executable, "-m", "pytest", str(CHECKS), "-q", "--tb=short"]
     if device != "cpu":
         command.append("--gpu")
     if find_spec("xdist"):
-        command += ["-n", "auto", "--maxprocesses=8"]
+        command += ["-n", str(min(available_cores(), _MOST_TEST_PROCESSES))]
     with subprocess.Popen(command, cwd=CHECKS.parents[2]) as pytest:
         try:
             return pytest.wait(CHECKS_SECONDS) == 0

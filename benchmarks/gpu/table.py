@@ -8,6 +8,7 @@ from benchmarks.comparison import Outcome, fastest, ratio
 from benchmarks.gpu import engines
 from benchmarks.gpu.measurement import Result
 from benchmarks.report import Report, Row, cell, milliseconds
+from engine.cpu.threads import available_cores
 
 _RATIOS = ("vs eager", "vs best")
 
@@ -20,7 +21,7 @@ class Table:
             self._peers += ["graph", "ort"] if engines.has_onnxruntime_cuda() else ["graph"]
         times = [f"{name} ms" for name in self._ours + self._peers]
         columns = ["case", *times, *_RATIOS, "our error", "eager error", "load s", "first run s"]
-        self._report = Report(columns, torch.get_num_threads(), as_json=False)
+        self._report = Report(columns, available_cores(), as_json=False)
 
     def add(self, case: str, result: Result) -> None:
         best = {name: result.outcomes.get(name, Outcome(answered=False)) for name in self._ours}
