@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from service.settings import Settings
 
 __all__ = ["create_app"]
+__version__ = "0.1.0"
 
 
 def create_app(settings: Settings | None = None) -> App:

@@ -16,8 +16,11 @@ from service.store import Store
 logger = logging.getLogger("inferd")
 
 _MODEL = r"/models/[^/]+(/versions/[^/]+)?"
-_PUBLIC = re.compile(r"(GET|HEAD) (/health/live|/health/ready|/|/docs|/openapi\.json)")
-_LIST_OR_RUN = re.compile(rf"(GET|HEAD) (/metrics|/models|{_MODEL})|POST {_MODEL}/infer")
+_PUBLIC = re.compile(r"(GET|HEAD) ((/v2)?/health/(live|ready)|/|/docs|/openapi\.json)")
+_LIST_OR_RUN = re.compile(
+    rf"(GET|HEAD) (/metrics|/models|{_MODEL}|/v2|/v2{_MODEL}(/ready|/config|/stats)?)"
+    rf"|POST ((/v2)?{_MODEL}/infer|/v2/repository/index)"
+)
 _FORWARDING_HEADERS = {b"forwarded", b"via", b"x-real-ip"}
 
 

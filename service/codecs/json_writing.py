@@ -12,6 +12,7 @@ from service.codecs.arrays import Array, DType, family
 
 # An empty tensor costs nothing in memory, whatever its other sizes. Its JSON must not either.
 _MAX_EMPTY_LISTS = 4096
+_N = ord("n")  # which no number has, and null does
 
 
 def dumps(document: Any) -> bytes:
@@ -20,18 +21,22 @@ def dumps(document: Any) -> bytes:
 
 def write_value(value: Any) -> Any:
     """A tensor, sequence, map or empty optional, in a form that `dumps` takes."""
-    if value is None:
-        return None
+    if isinstance(value, np.ndarray):
+        return {"dtype": _name(value.dtype), "shape": value.shape, "data": write_data(value)}
     if isinstance(value, list):
         return [write_value(item) for item in value]
     if isinstance(value, dict):
-        return {str(key): _write_data(np.asarray(item)) for key, item in value.items()}
-    array = np.asarray(value)
-    name = "string" if family(array.dtype) == "strings" else array.dtype.name
-    return {"dtype": name, "shape": array.shape, "data": _write_data(array)}
+        return {str(key): write_data(np.asarray(item)) for key, item in value.items()}
+    return None if value is None else write_value(np.asarray(value))
 
 
-def _write_data(array: Array) -> Any:
+@cache  # numpy works a name out in Python each time
+def _name(dtype: DType) -> str:
+    return "string" if family(dtype) == "strings" else dtype.name
+
+
+def write_data(array: Array, quote: bytes = b'"') -> Any:
+    """Nested lists. NaN and the infinities, which JSON lacks, stand between two of `quote`."""
     if array.size == 0:
         lists = math.prod(array.shape[: array.shape.index(0)])
         return array.tolist() if lists <= _MAX_EMPTY_LISTS else []
@@ -39,7 +44,7 @@ def _write_data(array: Array) -> Any:
         case "strings":
             return array.tolist()
         case "floats":
-            return _write_floats(array)
+            return _write_floats(array, quote)
         case "integers" if array.dtype.kind not in "iu":
             return _for_orjson(array.astype(np.int8))
         case _:
@@ -50,18 +55,19 @@ def _for_orjson(array: Array) -> Any:
     return np.ascontiguousarray(array) if array.ndim else array[()]
 
 
-def _write_floats(array: Array) -> Any:
+def _write_floats(array: Array, quote: bytes) -> Any:
     if array.dtype.itemsize <= 2:
         array = np.asarray(_shortest_decimals(array.dtype)[array.view(f"u{array.dtype.itemsize}")])
-    finite = np.isfinite(array)
-    if finite.all():
-        return _for_orjson(array)
-    # orjson writes each of these as null, in order.
+    text = dumps(_for_orjson(array))
+    if _N not in text:
+        return orjson.Fragment(text)
+    # orjson has written each of these as null, in order.
+    quotes = (quote, quote)
     spellings = (
-        b'"NaN"' if math.isnan(value) else b'"Infinity"' if value > 0 else b'"-Infinity"'
-        for value in array[~finite].tolist()
+        (b"NaN" if math.isnan(value) else b"Infinity" if value > 0 else b"-Infinity").join(quotes)
+        for value in array[~np.isfinite(array)].tolist()
     )
-    *pieces, tail = dumps(_for_orjson(array)).split(b"null")
+    *pieces, tail = text.split(b"null")
     return orjson.Fragment(b"".join([*chain(*zip(pieces, spellings, strict=True)), tail]))
 
 

@@ -10,7 +10,7 @@ from engine import Session, ValueSpec
 from service.api.call import Call
 from service.codecs.arrays import Array, cast, family, select_outputs, specs_for
 from service.codecs.json_reading import read_lists
-from service.codecs.json_writing import dumps
+from service.codecs.json_writing import dumps, write_data
 from service.errors import BadInputError, UnreadableError, quote, quote_all
 from service.scheduling import Inference
 from service.scheduling.exchange import RunRequest
@@ -96,7 +96,7 @@ class _Exchange:
                 blobs.append(tensors.to_bytes(array))
                 output["parameters"] = {"binary_data_size": len(blobs[-1])}
             else:
-                output["data"] = tensors.to_json(array)
+                output["data"] = write_data(array.ravel(), quote=b"")
             outputs.append(output)
         reply = {"model_name": version.id, "model_version": str(version.version)}
         if self._id is not None:

@@ -1,11 +1,11 @@
 """Everything under /v2 but inference itself: probes, descriptions, statistics and loading."""
 
 import asyncio
-from importlib import metadata
 from typing import Any
 
 from fastapi import APIRouter, Request
 
+from service import __version__
 from service.api.bodies import BINARY_SCHEMA, documented_body, read_body
 from service.registry import Registry
 from service.statistics import Histogram, Tally
@@ -41,7 +41,7 @@ async def server_ready(request: Request) -> dict[str, bool]:
 
 @router.get("")
 async def server_metadata() -> dict[str, Any]:
-    return {"name": "inferd", "version": metadata.version("inferd"), "extensions": _EXTENSIONS}
+    return {"name": "inferd", "version": __version__, "extensions": _EXTENSIONS}
 
 
 @router.get("/models/stats")  # before the route that would take `stats` for a name

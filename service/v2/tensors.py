@@ -6,10 +6,8 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-import orjson
 
 from service.codecs.arrays import Array, DType, family, view_bytes
-from service.codecs.json_writing import dumps, write_value
 from service.errors import BadInputError, UnreadableError
 
 DTYPES: dict[str, DType] = {
@@ -27,7 +25,7 @@ _LENGTH_BYTES = 4
 
 def from_bytes(data: memoryview, dtype: DType, shape: Sequence[int], label: str) -> Array:
     if not dtype.hasobject:
-        return view_bytes(data, dtype, shape, label)
+        return np.require(view_bytes(data, dtype, shape, label), requirements="A")
     texts, end = [], 0
     for _ in range(math.prod(shape)):
         start = end + _LENGTH_BYTES
@@ -60,13 +58,6 @@ def to_bytes(array: Array) -> bytes | memoryview:
         return array.ravel().view(np.uint8).data
     texts = (text.encode() for text in array.flat)
     return b"".join(len(text).to_bytes(_LENGTH_BYTES, "little") + text for text in texts)
-
-
-def to_json(array: Array) -> Any:
-    data = write_value(array.ravel())["data"]
-    if isinstance(data, orjson.Fragment):  # it holds NaN or infinity, which here have no quotes
-        return orjson.Fragment(dumps(data).replace(b'"', b""))
-    return data
 
 
 def classify(scores: Array, count: int, labels: Sequence[Any], *, batched: bool) -> Array:

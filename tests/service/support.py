@@ -42,6 +42,13 @@ def save_with_external_data(path, location="weights.bin"):
     onnx.save(proto, path, save_as_external_data=True, location=location, size_threshold=0)
 
 
+def write_files(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder
+
+
 def amount_added(client, path):
     reply = client.post(f"{path}/infer", json={"inputs": [0]})
     assert reply.status_code == 200, reply.text
