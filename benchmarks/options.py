@@ -18,8 +18,12 @@ def common_parser(command: str, description: str | None) -> argparse.ArgumentPar
     parser.add_argument(
         "--threads", type=int, metavar="N", help="for every engine (default: what inferd would use)"
     )
-    parser.add_argument("--json", action="store_true", help="print JSON in place of Markdown")
+    add_json_option(parser)
     return parser
+
+
+def add_json_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON in place of Markdown")
 
 
 def timing_parser(command: str, description: str | None, seconds: float) -> argparse.ArgumentParser:
@@ -42,6 +46,10 @@ def add_zoo_options(parser: argparse.ArgumentParser, default: Sequence[str]) -> 
         metavar="MODEL",
         help=f"any of {', '.join(zoo.CATALOGUE)}, or a folder of your own in the zoo",
     )
+    add_zoo_folder_option(parser)
+
+
+def add_zoo_folder_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--zoo",
         type=Path,

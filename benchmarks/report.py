@@ -38,13 +38,12 @@ class Report:
         self.rows.append(row)
         self._print(_table_line([row.name, *cells]))
 
-    def geometric_mean(self, figure: str) -> dict[str, str]:
-        """A line of the summary, over the rows that have the figure."""
-        values = [value for row in self.rows if (value := row.figures[figure]) is not None]
+    def geometric_mean(self, figure: str, rows: Sequence[Row] = ()) -> dict[str, str]:
+        """A line of the summary, over the rows (by default, all) that have the figure."""
+        rows = rows or self.rows
+        values = [value for row in rows if (value := row.figures[figure]) is not None]
         mean = statistics.geometric_mean(values) if values else None
-        return {
-            f"geometric mean {figure}": f"{cell(mean)} ({len(values)} of {len(self.rows)} cases)"
-        }
+        return {f"geometric mean {figure}": f"{cell(mean)} ({len(values)} of {len(rows)} cases)"}
 
     def finish(self, summary: Mapping[str, str]) -> None:
         if self._as_json:

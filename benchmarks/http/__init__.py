@@ -1,85 +1,106 @@
-"""Check and time models through a real server, in each wire format, beside `Session.run`."""
+"""Check and load real servers: inferd at its defaults, beside each peer at its best setting."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
-from typing import Any
+import argparse
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from itertools import product
+from pathlib import Path
 
-import httpx
-import numpy as np
+import platformdirs
 
-from benchmarks import options, peers, zoo
-from benchmarks.comparison import Contender, Loader, compare, session_run
-from benchmarks.http.formats import FORMATS, WireFormat, read_reply
-from benchmarks.http.server import ServerError, checked, serve, upload
-from benchmarks.report import Report, Row, cell, milliseconds
-from benchmarks.tensors import Array, Feed
-from benchmarks.timing import median_seconds
-from engine import Session
+from benchmarks import options, zoo
+from benchmarks.http import results, servers, workloads
+from benchmarks.http.formats import FORMATS
+from benchmarks.http.load import Load, Speed
+from benchmarks.http.results import Trial
+from benchmarks.http.servers import OURS, SERVERS
 
-DEFAULT_MODELS = ("mlp", "minilm", "minilm-pooled", "resnet50", "vit")
-IN_PROCESS = "Session.run"
+Loads = dict[tuple[str, str], Load]
+"""By workload and format."""
 
-
-def measure(client: httpx.Client, model: zoo.Model, threads: int, seconds: float) -> Iterator[Row]:
-    upload(client, model)
-    # The server answers with the tensor behind a ZipMap, so this session does too.
-    session = Session(model.path, device="cpu", threads=threads, zip_maps=False)
-    names = [output.name for output in session.outputs]
-    for case, feed in model.cases().items():
-        loaders: dict[str, Loader] = {IN_PROCESS: partial(session_run, session, feed)}
-        for name, wire in FORMATS.items():
-            if wire.can_hold(feed):
-                loaders[name] = partial(_request, client, model.name, wire, feed, names)
-        answers = peers.reference(model.path).run(None, feed)
-        expected = [
-            answer if output.classes is None else _unzip_maps(answer, output.classes)
-            for answer, output in zip(answers, session.outputs, strict=True)
-        ]
-        outcomes = compare(loaders, expected, model.tolerance, seconds)
-        errors = [outcome.error for outcome in outcomes.values() if outcome.error is not None]
-        yield Row(f"{model.name} {case}", outcomes, {"worst error": max(errors, default=None)})
+_USUAL_FORMATS = ("json", "v2-json", "safetensors", "v2-binary")
 
 
-def _unzip_maps(rows: Sequence[Mapping[Any, float]], classes: Sequence[Any]) -> Array:
-    return np.array([[row[label] for label in classes] for row in rows], np.float32)
-
-
-def _request(
-    client: httpx.Client, model: str, wire: WireFormat, feed: Feed, outputs: Sequence[str]
-) -> Contender:
-    """The body is encoded once, so that the time is the server's and the connection's."""
-    request = client.build_request(
-        "POST",
-        f"/models/{model}/infer",
-        content=wire.encode(feed),
-        headers={"Content-Type": wire.media_type},
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m benchmarks.http", description=__doc__)
+    add = parser.add_argument
+    add(
+        "workloads",
+        nargs="*",
+        default=list(workloads.TABLE),
+        metavar="WORKLOAD",
+        help=f"any of {', '.join(workloads.WORKLOADS)}, or MODEL/CASE from the zoo",
     )
+    add("--servers", nargs="*", choices=SERVERS, default=list(SERVERS), help="default: all")
+    add("--formats", nargs="+", choices=[*FORMATS, "all"], help="default: the workload's own")
+    add("--connections", nargs="+", type=int, default=[16], metavar="N", help="default: 16")
+    add("--seconds", type=int, default=3, metavar="S", help="of each run (default: 3); 0 checks")
+    add("--results", type=Path, metavar="FILE", help="add to this file, and show all that it holds")
+    add(
+        "--peers",
+        type=Path,
+        default=platformdirs.user_cache_path("inferd-peers"),
+        metavar="DIR",
+        help="where the peers are installed (default: %(default)s)",
+    )
+    options.add_json_option(parser)
+    options.add_zoo_folder_option(parser)
+    return parser
 
-    def read(reply: httpx.Response) -> list[Any]:
-        return read_reply(reply.headers["Content-Type"], reply.content, outputs)
 
-    return Contender(lambda: checked(client.send(request)), read)
+def _loads(chosen: argparse.Namespace, scratch: Path) -> Loads:
+    asked = {name: workloads.named(name) for name in chosen.workloads}
+    models = workloads.obtain(chosen.zoo, {each.model for each in asked.values()}, scratch)
+    loads = {}
+    for name, workload in asked.items():
+        model = models[workload.model]
+        exchanges = workloads.exchanges(workload, model)
+        usual = [each for each in _USUAL_FORMATS if FORMATS[each].binary <= workload.binary]
+        for wire in FORMATS if "all" in (chosen.formats or ()) else chosen.formats or usual:
+            if FORMATS[wire].can_hold(exchanges[0].feed):
+                loads[name, wire] = Load(model, exchanges, FORMATS[wire])
+    return loads
+
+
+def _measure(
+    name: str, loads: Loads, chosen: argparse.Namespace, cores: int
+) -> Iterator[tuple[Trial, Speed]]:
+    """One server, at each of its settings."""
+    server, environment = SERVERS[name], chosen.peers / name
+    loads = {key: load for key, load in loads.items() if key[1] in server.formats}
+    if not (models := list(dict.fromkeys(load.model for load in loads.values()))):
+        return
+    servers.install(server, environment)
+    for setting in server.settings(cores):
+        with servers.serve(server, setting, models, environment, cores) as client:
+            for ((title, wire), load), wanted in product(loads.items(), chosen.connections):
+                workload = workloads.named(title)
+                connections = min(wanted, workload.most_connections or wanted)
+                seconds = chosen.seconds * workload.stretch
+                trial = Trial(title, wire, connections, name, str(setting))
+                yield trial, load.measure(client, connections, seconds, ours=name == OURS)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    parser = options.timing_parser("benchmarks.http", __doc__, seconds=1.0)
-    options.add_zoo_options(parser, default=DEFAULT_MODELS)
+    parser = _parser()
     chosen = parser.parse_args(arguments)
-    threads = options.settle_threads(parser, chosen)
-    models = options.chosen_models(parser, chosen)
-
-    contenders = [IN_PROCESS, *FORMATS]
-    columns = ["Case", "worst error", *(f"{name} ms" for name in contenders)]
-    report = Report(columns, threads, as_json=chosen.json)
+    if chosen.seconds and chosen.servers and not shutil.which("wrk"):
+        parser.error("wrk is not installed; Debian's package is `wrk`")
+    cores = len(os.sched_getaffinity(0))
+    measured = results.read(chosen.results)
     try:
-        with serve(threads) as client:
-            for model in models:
-                for row in measure(client, model, threads, chosen.seconds):
-                    times = {name: milliseconds(result) for name, result in row.outcomes.items()}
-                    error = cell(row.figures["worst error"], ".0e")
-                    report.add(row, [error, *(times.get(name, "") for name in contenders)])
-            floor = median_seconds({"live": lambda: client.get("/health/live")}, chosen.seconds)
-    except ServerError as failure:
+        with tempfile.TemporaryDirectory(prefix="inferd-benchmark-") as scratch:
+            loads = _loads(chosen, Path(scratch)) if chosen.servers else {}
+            for name in chosen.servers:
+                for trial, speed in _measure(name, loads, chosen, cores):
+                    print(trial, speed, file=sys.stderr)
+                    measured[trial] = speed
+                    if chosen.results:
+                        results.write(chosen.results, measured)
+    except (zoo.ZooError, servers.ServerError) as failure:
         parser.exit(1, f"{failure}\n")
-    report.finish({"round trip of GET /health/live": f"{floor['live'] * 1000:.2f} ms"})
-    return int(any(outcome.problem for row in report.rows for outcome in row.outcomes.values()))
+    results.show(measured, cores, as_json=chosen.json)
+    return int(any(speed.problem for trial, speed in measured.items() if trial.server == OURS))
