@@ -191,7 +191,11 @@ def serve(
         )
         stack.callback(_stop, process)
         url = f"http://{_HOST}:{launch.port}"
-        client = httpx.Client(base_url=url, timeout=_PATIENCE_SECONDS, trust_env=False)
+        # A kept connection would sit idle through a run, and a peer may be closing it just then.
+        limits = httpx.Limits(max_keepalive_connections=0)
+        client = httpx.Client(
+            base_url=url, timeout=_PATIENCE_SECONDS, limits=limits, trust_env=False
+        )
         stack.callback(client.close)
         _await_ready(client, process, launch, len(models) * setting.copies * bool(server.packages))
         yield client
