@@ -5,8 +5,8 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from engine.cpu.threads import MAX_THREADS, available_cores
 from engine.errors import DeviceError, InputError
 from engine.limits import UNLIMITED, Limits
 from engine.runtime.arena import ARENAS
-from engine.runtime.footprint import footprint, require_deliverable
+from engine.runtime.footprint import footprint, mapped_bytes, require_deliverable
 from engine.runtime.plan import Plan
 from engine.runtime.sizes import GuardError
 from engine.runtime.steps import Profile, StepProfile
@@ -88,6 +88,20 @@ class Session:
         for plan in [plan for plan, size in self._plans.copy().items() if not size]:
             self._plans[plan] = footprint([plan])
         return sum(self._plans.values()) + self._source.resident_size
+
+    @cached_property
+    def shared_memory(self) -> int:
+        """The part of `memory` that is mapped from the compile cache: one copy serves everyone."""
+        return mapped_bytes([self._plan])
+
+    def assess(self, feeds: Mapping[str, Any]) -> tuple[Hashable | None, int, int | None]:
+        """`batching.key`, `batching.rows` and `bounded_work`, for the cost of one of them."""
+        try:
+            inputs = self._signature.bind(feeds)
+        except InputError:
+            return None, 1, 0
+        extent = self.batching.extent(inputs)
+        return extent.key, extent.rows, self._work.bound(inputs)
 
     def bounded_work(self, feeds: Mapping[str, Any]) -> int | None:
         """A bound on a run's arithmetic plus bytes moved, or None if its shapes prove none."""

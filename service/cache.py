@@ -166,7 +166,7 @@ class Cache:
             Holding(
                 key,
                 entry.session.memory,
-                0,
+                entry.session.shared_memory,
                 now if entry.users else entry.last_used,
                 entry.users > 0,
             )
@@ -200,7 +200,8 @@ class Cache:
 
 def _fill(entry: Entry, load: Callable[[], Session]) -> None:
     entry.session = load()
-    entry.counted_bytes = entry.session.memory  # the first count is slow
+    entry.counted_bytes = entry.session.memory  # the first counts are slow, so they are made here
+    _ = entry.session.shared_memory
 
 
 def merge(holdings: Iterable[Holding]) -> list[Holding]:

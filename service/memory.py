@@ -1,10 +1,15 @@
-"""Gives the memory of dropped sessions back to the system."""
+"""Frees memory now, where Python and the C library would wait."""
 
 import ctypes
 import gc
 from typing import Any
 
 _LIBC = ctypes.CDLL(None)
+
+
+def forget_frames(error: Exception) -> None:
+    """An error's frames hold tensors, often in a cycle that only a rare collection would free."""
+    error.__traceback__ = error.__context__ = error.__cause__ = None
 
 
 def return_memory(garbage: list[Any]) -> None:

@@ -2,7 +2,8 @@
 
 import gc
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from mmap import mmap
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -17,16 +18,25 @@ _OF_THE_PROCESS = (type, ModuleType, Namespace, Operator)
 
 def footprint(roots: Iterable[object]) -> int:
     """The bytes of all that the roots keep alive. Mapped files count in full."""
+    return sum(size for _, size in _reachable(roots))
+
+
+def mapped_bytes(roots: Iterable[object]) -> int:
+    """The part of the footprint that is mapped read-only, which processes therefore share."""
+    views = (thing for thing, _ in _reachable(roots) if isinstance(thing, memoryview))
+    return sum(view.nbytes for view in views if view.readonly and isinstance(view.obj, mmap))
+
+
+def _reachable(roots: Iterable[object]) -> Iterator[tuple[object, int]]:
     seen: dict[int, object] = {}
-    pending, total = [*roots], 0
+    pending = [*roots]
     while pending:
         thing = pending.pop()
         if id(thing) not in seen and not isinstance(thing, _OF_THE_PROCESS):
             seen[id(thing)] = thing
             size, parts = _open(thing)
-            total += size
+            yield thing, size
             pending += parts
-    return total
 
 
 def require_deliverable(results: list[Any], limits: Limits) -> None:

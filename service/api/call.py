@@ -14,17 +14,37 @@ from service.scheduling import Answer
 
 Headers = Iterable[tuple[bytes, bytes]]
 
+SEND_WHOLE = "inferd.send_whole"  # in the scope, where the server is our own
+
 _FLAG = "--max-request-size"
-_TIMING = b"decode;dur=%.3f, queue;dur=%.3f, run;dur=%.3f, encode;dur=%.3f"
+_ANSWER_HEADERS = (
+    b"content-length: %d\r\n"
+    b"server-timing: decode;dur=%.3f, queue;dur=%.3f, run;dur=%.3f, encode;dur=%.3f\r\n"
+    b"x-request-id: %b\r\n"
+    b"inferd-version: %d\r\n"
+    b"inferd-batch-size: %d\r\n"
+)
 
 
 class Call:
     """The `Client` of an inference request."""
 
-    __slots__ = ("_receive", "_send", "began", "headers", "id", "limit", "scope", "status")
+    __slots__ = (
+        "_receive",
+        "_send",
+        "_send_whole",
+        "began",
+        "headers",
+        "id",
+        "limit",
+        "scope",
+        "status",
+    )
 
     def __init__(self, scope: Scope, receive: Receive, send: Send, limit: int) -> None:
         self.scope, self._receive, self._send = scope, receive, send
+        # Taking it out of the scope also ends a cycle of references.
+        self._send_whole = scope.pop(SEND_WHOLE, None)
         self.limit = limit  # on the bytes of the body
         self.headers: dict[bytes, bytes] = dict(scope["headers"])  # names are in lower case
         if len(self.headers) < len(scope["headers"]):
@@ -62,16 +82,20 @@ class Call:
         await self._send(message)
 
     async def reply(self, answer: Answer, headers: Headers) -> None:
-        """Send a 200, with the protocol's own headers and those that every answer has."""
+        """Send a 200. The protocol's own `headers` go unchecked, so they hold no client's text."""
         decode, queue, run, encode = answer.phases
-        headers = [
-            *headers,
-            (b"content-length", b"%d" % len(answer.body)),
-            (b"server-timing", _TIMING % (decode * 1e3, queue * 1e3, run * 1e3, encode * 1e3)),
-            (b"x-request-id", self.id),
-            (b"inferd-version", b"%d" % answer.version.version),
-            (b"inferd-batch-size", b"%d" % answer.batch_size),
-        ]
+        lines = _ANSWER_HEADERS % (
+            len(answer.body),
+            decode * 1e3, queue * 1e3, run * 1e3, encode * 1e3,
+            self.id,
+            answer.version.version,
+            answer.batch_size,
+        )  # fmt: skip
+        for header in headers:
+            lines += b"%b: %b\r\n" % header
+        if self._send_whole and self._send_whole(lines, answer.body):
+            return
+        headers = [line.partition(b": ")[::2] for line in lines.splitlines()]
         await self._send({"type": "http.response.start", "status": 200, "headers": headers})
         await self._send({"type": "http.response.body", "body": answer.body})
 

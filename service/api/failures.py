@@ -18,6 +18,7 @@ from engine import (
     UnsupportedModelError,
 )
 from service.errors import ServiceError, describe_invalid, quote
+from service.memory import forget_frames
 from service.store import is_disk_full
 
 logger = logging.getLogger("inferd")
@@ -38,6 +39,8 @@ async def failure_response(request: Request, error: Exception) -> Response:
     request.scope[FAILURE] = code, message
     if status == 500:
         logger.error("%s %r failed", request.method, request.scope["path"], exc_info=error)
+    else:
+        forget_frames(error)
     # A message may quote a model or a request, whose text need not be valid Unicode.
     failure = Failure(error=message.encode(errors="backslashreplace").decode(), code=code)
     headers = error.headers if isinstance(error, HTTPException) else _HEADERS.get(status)

@@ -57,6 +57,8 @@ def select_outputs(names: Iterable[str], outputs: Sequence[ValueSpec]) -> list[V
 
 def sole_input(inputs: Sequence[ValueSpec]) -> ValueSpec | None:
     """The input that an unnamed value can only be meant for."""
+    if len(inputs) == 1:
+        return inputs[0]
     candidates = [spec for spec in inputs if spec.required] or inputs
     return candidates[0] if len(candidates) == 1 else None
 

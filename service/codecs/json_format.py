@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from engine import ValueSpec
-from service.codecs.arrays import family, sole_input, specs_for
+from service.codecs.arrays import sole_input, specs_for
 from service.codecs.format import (
     JSON_TYPE,
     NPY_TYPE,
@@ -43,16 +43,26 @@ def _decode(body: bytes, inputs: Sequence[ValueSpec], limit: int) -> Decoded:
             f"the body is not JSON ({error}); for binary tensors, set Content-Type to "
             f"{NPY_TYPE}, {NPZ_TYPE} or {SAFETENSORS_TYPE}"
         ) from None
+    is_bare = type(document) is dict and len(document) == 1 and "inputs" in document
+    outputs = None if is_bare else _validate(document).outputs
+    nodes = _by_name(document["inputs"], inputs)
+    feeds = {}
+    for spec in inputs:
+        if spec.name in nodes:
+            feeds[spec.name] = read_value(nodes[spec.name], spec)
+    if len(feeds) < len(nodes):
+        specs_for(nodes, inputs)  # raises, and names the stranger
+    return Decoded(feeds, outputs)
+
+
+def _validate(document: Any) -> InferRequest:
     try:
-        request = InferRequest.model_validate(document)
+        return InferRequest.model_validate(document)
     except ValidationError as error:
         detail = f": {describe_invalid(error.errors())}" if isinstance(document, dict) else ""
         raise BadInputError(
             f'the body must be an object like {{"inputs": {{"name": [1, 2]}}}}{detail}'
         ) from None
-    nodes = _by_name(request.inputs, inputs)
-    feeds = {spec.name: read_value(nodes[spec.name], spec) for spec in specs_for(nodes, inputs)}
-    return Decoded(feeds, request.outputs)
 
 
 def _by_name(given: Any, inputs: Sequence[ValueSpec]) -> dict[str, Any]:
@@ -69,9 +79,9 @@ def _is_value_of(spec: ValueSpec, given: dict[str, Any], inputs: Sequence[ValueS
     """Whether an object is the only input's value, and not values by name."""
     if spec.kind == "map":
         return not isinstance(given.get(spec.name), dict)
-    # An input may itself be named "data".
-    named = given.keys() <= {each.name for each in inputs}
-    return not named and "data" in given and given.keys() <= TENSOR_KEYS
+    if "data" not in given or not given.keys() <= TENSOR_KEYS:
+        return False
+    return not given.keys() <= {each.name for each in inputs}  # an input may be named "data"
 
 
 def _encode(reply: Reply) -> bytes:
@@ -80,7 +90,7 @@ def _encode(reply: Reply) -> bytes:
 
 
 def _holds(spec: ValueSpec) -> bool:
-    return family(spec.dtype) != "complex numbers"
+    return spec.dtype.kind != "c"
 
 
 JSON = Format(JSON_TYPE, _decode, _encode, _holds)

@@ -1,6 +1,7 @@
 """Turns parsed JSON into the values that a model takes."""
 
 import math
+import struct
 from itertools import chain
 from typing import Any
 
@@ -25,6 +26,7 @@ _DTYPES: dict[str, DType] = {"string": np.dtype(object)} | {
     for dtype in map(np.dtype, np.sctypeDict.values())  # ml_dtypes has added its own
     if family(dtype) in ("booleans", "integers", "floats")
 }
+_STRUCT_CODES: dict[DType, str] = {np.dtype(code): code for code in "bBhHiIqQfd"}
 # From here on, a float no longer tells neighbouring integers apart.
 _EXACT_FLOATS = 2**53
 
@@ -102,16 +104,28 @@ def read_lists(node: Any, dtype: DType, label: str) -> Array:
     shape: list[int] = []
     level = [node]
     while level and type(level[0]) is list:
-        size = len(level[0])
-        if set(map(type, level)) != {list} or set(map(len, level)) != {size}:
+        size, is_sole = len(level[0]), len(level) == 1
+        if not is_sole and (set(map(type, level)) != {list} or set(map(len, level)) != {size}):
             raise _ragged(level, shape, label)
         if len(shape) == MAX_RANK:
             raise BadInputError(f"{label} is nested deeper than the limit of {MAX_RANK} axes")
         shape.append(size)
-        level = list(chain.from_iterable(level))
+        level = level[0] if is_sole else list(chain.from_iterable(level))
+    if packed := _pack(level, dtype):
+        return np.ndarray(shape, dtype, packed)
     if list in map(type, level):
         raise _ragged(level, shape, label)
     return _read_elements(level, dtype, label).reshape(shape)
+
+
+def _pack(elements: list[Any], dtype: DType) -> bytes | None:
+    """The bytes of plain numbers that fit, in a tenth of numpy's time for a few. Else None."""
+    if (code := _STRUCT_CODES.get(dtype)) and bool not in set(map(type, elements)):
+        try:
+            return struct.pack(f"={len(elements)}{code}", *elements)
+        except (struct.error, OverflowError):
+            pass  # the general way takes more spellings, and words the errors
+    return None
 
 
 def _may_be_inexact(array: Array, dtype: DType) -> bool:

@@ -3,12 +3,12 @@
 import asyncio
 import math
 from collections import deque
-from collections.abc import Hashable
 from time import perf_counter
 from typing import Any
 
-from engine import Limits
+from engine import EngineError, Limits
 from service.cache import Entry
+from service.memory import forget_frames
 from service.scheduling.exchange import RunRequest
 from service.statistics import Tally
 
@@ -33,10 +33,7 @@ class Job:
 
     def __init__(self, entry: Entry, request: RunRequest, tally: Tally) -> None:
         self.entry, self.request, self.tally = entry, request, tally
-        session, feeds = entry.session, request[1]
-        self.key: Hashable | None = session.batching.key(feeds)
-        self.rows = 1 if self.key is None else session.batching.rows(feeds)
-        self.work = session.bounded_work(feeds)
+        self.key, self.rows, self.work = entry.session.assess(request[1])
         self.outputs: asyncio.Future[list[Any]] = asyncio.get_running_loop().create_future()
         self.deadline, self.batch_size, self.run_seconds = math.inf, 1, 0.0
 
@@ -74,6 +71,8 @@ class Batch:
         self.jobs[0].tally.runs.observe(size)
         for job, outcome in zip(self.jobs, outcomes, strict=True):
             job.batch_size, job.run_seconds = size, self._seconds
+            if isinstance(outcome, EngineError):
+                forget_frames(outcome)
             if job.outputs.cancelled():
                 continue
             if isinstance(outcome, Exception):

@@ -1,6 +1,7 @@
 """One worker: the app under uvicorn, serving the connections that the supervisor hands it."""
 
 import asyncio
+import gc
 import math
 import os
 import socket
@@ -19,12 +20,15 @@ from service.app import App
 from service.setup import Setup
 from service.workers.board import Board
 from service.workers.channel import Channel
+from service.workers.connection import Connection
 from service.workers.peers import Arguments, Peers, T
 
 # Longer than proxies and clients keep a connection, so that they are the ones to close it.
 _IDLE_SECONDS = 75
 # While another thread computes in Python, the event loop waits this long after each system call.
 _GIL_SECONDS = 0.0002
+# The requests of one turn pass the usual threshold, only to be freed in the next.
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 
 class Post(NamedTuple):
@@ -75,6 +79,7 @@ class _Server(uvicorn.Server):
         super().__init__(
             uvicorn.Config(
                 app,
+                http=Connection,
                 log_config=None,
                 access_log=False,
                 proxy_headers=False,
@@ -125,6 +130,7 @@ class _Server(uvicorn.Server):
 
 def work(post: Post) -> None:
     """The whole life of a worker's process."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     sys.setswitchinterval(_GIL_SECONDS)
     post.board.share_cores(post.number, post.setup.threads)
     # BLAS cannot see the other runs as the engine's threads do, so it keeps to this worker's part.

@@ -4,6 +4,7 @@ import pickle
 
 import pytest
 
+from engine import Session
 from tests.service.support import (
     adder,
     amount_added,
@@ -242,7 +243,7 @@ def test_sessions_load_on_demand_are_shared_and_stay_within_the_budget(start):
     client = start()
     for name, amount in {"a": 1, "b": 2, "c": 3, "twin": 1}.items():
         put(client, amount, f"/models/{name}")
-    client = start(cache_size=2 * len(adder(1)))
+    client = start(cache_size=int(2.5 * Session(adder(1)).memory))
     assert loaded() == []
     assert [amount_added(client, f"/models/{name}") for name in "abac"] == [1, 2, 1, 3]
     assert loaded() == ["a", "c", "twin"]
