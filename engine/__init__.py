@@ -5,6 +5,7 @@ from engine import ops  # noqa: F401
 from engine.batching.merging import Batching
 from engine.compiler import forget
 from engine.cpu.threads import available_cores, share_cores
+from engine.devices import device_memory, resolve_device
 from engine.errors import (
     BudgetError,
     CancelledError,
@@ -22,7 +23,7 @@ from engine.graph.load import external_files
 from engine.graph.loading.schemas import supported_operators
 from engine.limits import Limits, MemoryBudget, machine_memory
 from engine.runtime.steps import StepProfile
-from engine.session import Session, device_memory, resolve_device
+from engine.session import Session
 from engine.signature import ValueSpec
 
 __all__ = [

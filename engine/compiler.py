@@ -15,6 +15,7 @@ from engine.cache.folder import Folder
 from engine.cache.keys import digest, key
 from engine.cpu import allocator
 from engine.cpu.backend import CpuBackend
+from engine.cuda.backend import CudaBackend
 from engine.errors import BudgetError, LimitError, ModelError
 from engine.graph.load import LOAD_MEMORY, load, refusing_depth
 from engine.graph.loading.axis_names import axis_names, naming_axes
@@ -32,6 +33,7 @@ from engine.runtime.plan import Plan
 from engine.runtime.work import Work
 from engine.signature import Signature
 
+Backend = CpuBackend | CudaBackend
 Made = TypeVar("Made")
 
 
@@ -49,9 +51,11 @@ class CompiledModel(NamedTuple):
 def compile_model(
     model: PathOrBytes,
     files: Mapping[str, Path] | None,
-    backend: CpuBackend,
+    backend: Backend,
     cache_dir: str | os.PathLike[str] | None,
 ) -> CompiledModel:
+    if isinstance(backend, CudaBackend):  # CuPy caches its kernels, and weights need no packing
+        return _limited(_compile, read(model, files), backend)
     folder = Folder.chosen(cache_dir, shared={"xp": NUMPY, "backend": backend})
     if folder and (found := _find(folder, model, files, backend)):
         return found
@@ -69,9 +73,9 @@ def forget(model: PathOrBytes, cache_dir: str | os.PathLike[str] | None = None) 
         folder.delete(digest(model))
 
 
-def fallbacks(compiled: CompiledModel, backend: CpuBackend) -> list[Callable[[], Plan]]:
+def fallbacks(compiled: CompiledModel, backend: Backend) -> list[Callable[[], Plan]]:
     """What makes the plans to try next when a run breaks a guard. The last assumes nothing."""
-    makers = [partial(_limited, _general_plan, compiled.source)]
+    makers = [partial(_limited, _general_plan, compiled.source, backend)]
     if compiled.packs_tokens:
         # An unusual mask, such as one with an empty row, is no reason to do without kernels.
         makers.insert(0, partial(_limited, _unpacked_plan, compiled.source, backend))
@@ -91,25 +95,27 @@ def _limited(make: Callable[..., Made], *arguments: object) -> Made:
         ) from error
 
 
-def _unpacked_plan(source: Source, backend: CpuBackend) -> Plan:
+def _unpacked_plan(source: Source, backend: Backend) -> Plan:
     return _compile(source, backend, may_pack_tokens=False).plan
 
 
-def _general_plan(source: Source) -> Plan:
-    plan = Plan(load(*source).graph, NUMPY)
+def _general_plan(source: Source, backend: Backend) -> Plan:
+    plan = backend.plan(load(*source).graph, has_kernels=False)
     _give_back_memory(source)
     return plan
 
 
-def _compile(source: Source, backend: CpuBackend, may_pack_tokens: bool = True) -> CompiledModel:
+def _compile(source: Source, backend: Backend, may_pack_tokens: bool = True) -> CompiledModel:
     loaded = load(*source)
     signature = loaded.signature
     with naming_axes(axis_names(signature.inputs, loaded.graph.inputs)):
-        graph, batching = finish_with_batching(Rewriting(loaded.graph), signature, may_pack_tokens)
+        rewriting = Rewriting(loaded.graph, backend.keeps_float16)
+        may_pack_tokens &= backend.packs_tokens
+        graph, batching = finish_with_batching(rewriting, signature, may_pack_tokens)
     packs_tokens = any(node.name == "inferd.RealTokens" for node in graph.nodes)
-    del loaded
+    del loaded, rewriting
     _give_back_memory(source)  # before the weights are laid out for kernels, which doubles them
-    plan, work = Plan(graph, NUMPY, backend), Work(graph)
+    work, plan = Work(graph), backend.plan(graph)
     if len(graph.inputs) > len(signature.inputs):
         plan.run = WithLengths(plan.run, len(graph.inputs))
     del graph

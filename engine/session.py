@@ -17,6 +17,8 @@ from engine.compiler import compile_model, fallbacks
 from engine.cpu.allocator import metered, out_of_memory
 from engine.cpu.backend import CpuBackend
 from engine.cpu.threads import MAX_THREADS, available_cores
+from engine.cuda.backend import CudaBackend
+from engine.devices import gpu_named
 from engine.errors import DeviceError, InputError
 from engine.limits import UNLIMITED, Limits
 from engine.runtime.arena import ARENAS
@@ -25,19 +27,6 @@ from engine.runtime.plan import Plan
 from engine.runtime.sizes import GuardError
 from engine.runtime.steps import Profile, StepProfile
 from engine.signature import zip_map
-
-
-def resolve_device(device: str) -> str:
-    """The device that a session would use under this name. Raises DeviceError if there is none."""
-    if device not in ("auto", "cpu"):
-        raise DeviceError(f"device {device!r} is not available; this version runs on 'cpu'")
-    return "cpu"
-
-
-def device_memory(device: str) -> int | None:
-    """The bytes of the device's own memory, or None for a device that uses the machine's."""
-    resolve_device(device)
-    return None
 
 
 class Session:
@@ -63,14 +52,17 @@ class Session:
         Compiled models are kept in `cache_dir`, else in INFERD_CACHE_DIR, else in the user's cache
         folder. "off" keeps none.
         """
-        self.device = resolve_device(device)
+        gpu = gpu_named(device)
+        self.device = gpu.name if gpu else "cpu"
         if threads is not None and not 1 <= threads <= MAX_THREADS:
             raise DeviceError(f"threads must be from 1 to {MAX_THREADS}, not {threads}")
         self.threads = threads or available_cores()
 
-        backend = CpuBackend(self.threads)
+        backend = CudaBackend(gpu) if gpu else CpuBackend(self.threads)
         compiled = compile_model(model, files, backend, cache_dir)
         self._signature, self._plan = compiled.signature, compiled.plan
+        if gpu:
+            self._signature.device_array = gpu.cupy.ndarray
         self.inputs, self.outputs = self._signature.inputs, self._signature.outputs
         self._classes = [spec.classes if zip_maps else None for spec in self.outputs]
         self.batching = compiled.batching
@@ -80,7 +72,8 @@ class Session:
         """Those made so far, with their bytes once these have been counted."""
         self._lock = threading.Lock()
         self._gives_results_as_they_are = all(self._plan.output_is_new) and not any(self._classes)
-        weakref.finalize(self, ARENAS.release)  # the spare ones may have grown for this model
+        # Spare workspaces may have grown for this model.
+        weakref.finalize(self, gpu.release if gpu else ARENAS.release).atexit = False
 
     @property
     def memory(self) -> int:

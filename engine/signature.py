@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import starmap
 from operator import itemgetter
 from typing import Any, Literal
@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from engine.errors import InputError
-from engine.ops.namespace import HostArray
+from engine.ops.namespace import Array, HostArray
 
 _MISSING = object()
 _LONGEST_DISPLAY = 64
@@ -62,6 +62,8 @@ class Signature:
         self.inputs = tuple(inputs)
         self.outputs = tuple(outputs)
         self.defaults = defaults
+        self.device_array: type | tuple[()] = ()
+        """The class of the arrays that are left on their device."""
         self._input_names = frozenset(spec.name for spec in inputs)
         self._output_indices = {spec.name: index for index, spec in enumerate(outputs)}
         self._all_outputs = tuple(range(len(outputs)))
@@ -87,7 +89,11 @@ class Signature:
             ):
                 if value is _MISSING and spec.required:
                     raise self._wrong_names(feeds)
-                value = self.defaults.get(spec.name) if value is _MISSING else _convert(spec, value)
+                value = (
+                    self.defaults.get(spec.name)
+                    if value is _MISSING
+                    else _convert(spec, value, self.device_array)
+                )
             values.append(value)
         return values
 
@@ -138,10 +144,10 @@ def _dict_maker(count: int) -> Callable[..., Callable[..., dict[Any, float]]]:
     return eval(source, {"__builtins__": {}})  # type: ignore[no-any-return]
 
 
-def _convert(spec: ValueSpec, value: Any) -> Any:
+def _convert(spec: ValueSpec, value: Any, device_array: type | tuple[()]) -> Any:
     if value is None and spec.optional:
         return None
-    element = _tensor if spec.key_dtype is None else _map
+    element = partial(_tensor, kept=device_array) if spec.key_dtype is None else _map
     try:
         if spec.kind != "sequence":
             return element(spec, value)
@@ -152,8 +158,10 @@ def _convert(spec: ValueSpec, value: Any) -> Any:
         raise InputError(f"input {spec.name!r} {error}") from None
 
 
-def _tensor(spec: ValueSpec, value: Any) -> HostArray:
-    array = _array(value, spec.dtype)
+def _tensor(spec: ValueSpec, value: Any, kept: type | tuple[()]) -> Array:
+    array = value if isinstance(value, kept) else _array(value, spec.dtype)
+    if array.dtype != spec.dtype:
+        raise ValueError(f"must have dtype {spec.dtype_name}, not {array.dtype.name}")
     if not spec.accepts_shape(array.shape):
         expected = ", ".join("?" if size is None else str(size) for size in spec.shape or ())
         raise ValueError(f"must have shape [{expected}], not {list(array.shape)}")
@@ -175,7 +183,10 @@ def _array(value: Any, dtype: np.dtype[Any]) -> HostArray:
         raise ValueError(f"must be an array of {dtype.name}, not {type(value).__name__}")
     if not hasattr(value, "__array__"):
         return _numbers(value, dtype)
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except TypeError as error:  # such as from a GPU's array, which is never fetched silently
+        raise ValueError(f"must be an array in main memory: {error}") from None
     if array.dtype != dtype and array.dtype.newbyteorder() != dtype:
         raise ValueError(f"must have dtype {dtype.name}, not {_dtype_name(array.dtype)}")
     return np.require(array, dtype, ["C", "A"])

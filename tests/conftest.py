@@ -9,3 +9,7 @@ def _no_compile_cache():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("INFERD_CACHE_DIR", "off")
         yield
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="run tests/engine/cuda on a real GPU")

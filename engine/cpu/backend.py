@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 from engine.cpu.codegen.formulas import can_emit, is_native
 from engine.cpu.codegen.target import Target, host
@@ -9,9 +10,10 @@ from engine.cpu.lowering.context import CpuContext
 from engine.cpu.program import THREADS, Program
 from engine.dims import Symbol
 from engine.graph.ir import Graph, Node, Value
+from engine.ops.namespace import NUMPY
 from engine.runtime.fusion import Group, formula_of
 from engine.runtime.joins import attention_feeders, separable_feeders
-from engine.runtime.plan import Compiled
+from engine.runtime.plan import Compiled, Plan
 from engine.runtime.schedule import Stage, stages
 
 
@@ -19,6 +21,12 @@ from engine.runtime.schedule import Stage, stages
 class CpuBackend:
     threads: int
     target: Target = field(default_factory=host)
+
+    keeps_float16: ClassVar[bool] = False
+    packs_tokens: ClassVar[bool] = True
+
+    def plan(self, graph: Graph, has_kernels: bool = True) -> Plan:
+        return Plan(graph, NUMPY, self if has_kernels else None)
 
     def stages(self, graph: Graph) -> list[Stage]:
         return stages(graph, self._role, joins=[attention_feeders, separable_feeders])

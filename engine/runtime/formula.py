@@ -45,6 +45,15 @@ class Formula:
         result = xp.asarray(function(xp, *inputs))
         return cls(tuple(xp.instructions), result.position)
 
+    @property
+    def needed(self) -> list[int]:
+        """The positions of the instructions that the result depends on, in order."""
+        needed = {self.result}
+        for position in reversed(range(len(self.instructions))):
+            if position in needed:
+                needed.update(self.instructions[position].operands)
+        return sorted(needed)
+
     def __call__(self, xp: Tracer, *inputs: Traced) -> Traced:
         """Replay as part of a larger formula."""
         results: list[Traced] = []

@@ -8,23 +8,28 @@
         del v0
         return [v1]
 
-Its source holds only numbered names, never one from the model.
+Its source holds only numbered names, never one from the model. On a device it also has a line for
+each transfer, made at the first step that needs the value on the other side.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from engine.dims import Symbol
+from engine.dims import Symbol, product
 from engine.graph.ir import Graph, Node, Value
-from engine.ops.namespace import Namespace
+from engine.ops.namespace import NUMPY, Namespace
 from engine.runtime.fusion import Group
+from engine.runtime.placement import Placement
 from engine.runtime.schedule import Stage
 from engine.runtime.sizes import Symbols, evaluator
-from engine.runtime.steps import OperatorStep, Profile, SizesStep, Step
+from engine.runtime.steps import OperatorStep, Profile, SizesStep, Step, StretchCheck
+
+_STRETCHING = ("Expand", "Tile", "ConstantOfShape")
+_SMALL = 2**20  # bytes
 
 
 class Compiled(NamedTuple):
@@ -66,13 +71,23 @@ class Plan:
 
 
 class _Planner:
-    def __init__(self, graph: Graph, xp: Namespace, backend: Backend | None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        xp: Namespace,
+        backend: Backend | None,
+        results_in: Namespace | None = None,
+    ) -> None:
         self.compiled: set[Value] = set()
         self.calls_operators = False
         self._xp, self._backend = xp, backend
         self._symbols = Symbols(graph.guards)
         self._globals: list[object] = []
         self._names: dict[Value, str] = {}
+        self._placement = Placement(graph, xp)
+        self._homes: dict[Value, Namespace] = {}
+        """Where each value is made. The caller chooses for inputs."""
+        self._copies: dict[tuple[Value, Namespace], Value] = {}
         self._lines = ["sizes = ()"]
         self._last_line: dict[str, int] = {}
         """For each variable, the last line that uses it."""
@@ -80,7 +95,8 @@ class _Planner:
         self._assign(graph.inputs, "inputs")
         self._measure(graph.inputs)
         self._add_all(graph)
-        self._lines.append(f"return {self._list(graph.outputs)}")
+        results = [self._moved(value, results_in) for value in graph.outputs]
+        self._lines.append(f"return {self._list(results)}")
 
     def function(self, silences_numpy: bool) -> Run:
         lines = [*self._lines]
@@ -104,34 +120,62 @@ class _Planner:
         for is_native, groups in self._backend.stages(graph):
             nodes = dict.fromkeys(node for group in groups for node in group.nodes)
             if is_native:
+                self._check_stretching(nodes)
                 made = (value for group in groups for value in group.outputs)
                 outputs = [x for x in made if any(reader not in nodes for reader in consumers[x])]
-                self._add(*self._backend.compile(groups, outputs, self._symbols.known), outputs)
+                step, inputs = self._backend.compile(groups, outputs, self._symbols.known)
+                self._add(step, [self._moved(x, self._xp) for x in inputs], outputs, self._xp)
                 self.compiled.update(outputs)
             else:
                 for node in nodes:
                     self._add_node(node)
 
+    def _check_stretching(self, nodes: Iterable[Node]) -> None:
+        stretched = [node.output.operand for node in nodes if node.name in _STRETCHING]
+        sizes = [product(x.shape) * x.dtype.itemsize for x in stretched]
+        if large := [size for size in sizes if not isinstance(size, int) or size > _SMALL]:
+            self._add(StretchCheck(evaluator(self._symbols.known, large)), [], [])
+
     def _add_node(self, node: Node) -> None:
+        xp = self._placement.namespace(node)
         bodies = {
-            name: (self._body(body.graph), len(body.captured))
+            name: (self._body(body.graph, xp), len(body.captured))
             for name, body in node.subgraphs.items()
         }
         attributes = {name: value for name, value in node.attributes.items() if name not in bodies}
-        step = OperatorStep(
-            self._xp, node.operator, attributes, len(node.outputs), node.label, bodies
-        )
-        captured = [value for body in node.subgraphs.values() for value in body.captured]
-        self._add(step, [*node.inputs, *captured], node.outputs)
+        step = OperatorStep(xp, node.operator, attributes, len(node.outputs), node.label, bodies)
+        inputs = [*map(self._moved, node.inputs, self._placement.of_inputs(node))]
+        for body in node.subgraphs.values():
+            # Moved now, a tensor is not moved again in each iteration. Integers may be sizes.
+            inputs += [self._moved(x, None if x.dtype == np.int64 else xp) for x in body.captured]
+        self._add(step, inputs, node.outputs, xp)
         self._measure(node.outputs)
         self.calls_operators = True
 
-    def _body(self, graph: Graph) -> Run:
+    def _body(self, graph: Graph, xp: Namespace) -> Run:
         """It runs within an operator, where numpy is already silent."""
-        return _Planner(graph, self._xp, self._backend).function(silences_numpy=False)
+        return _Planner(graph, self._xp, self._backend, xp).function(silences_numpy=False)
 
-    def _add(self, step: Step, inputs: Sequence[Value | None], outputs: Sequence[Value]) -> None:
+    def _add(
+        self, step: Step, inputs: Sequence[Value | None], outputs: Sequence[Value], home: Namespace
+    ) -> None:
         self._assign(outputs, f"{self._global(step)}({self._list(inputs)}, sizes, profile)")
+        self._homes.update(dict.fromkeys(outputs, home))
+
+    def _moved(self, value: Value | None, place: Namespace | None) -> Value | None:
+        """The value, or its copy in that place. A constant is copied now, and once."""
+        if not (value and place and self._xp.is_device):
+            return value
+        if place is self._homes.get(value, None if value.contents is None else NUMPY):
+            return value
+        if (value, place) not in self._copies:
+            move = self._xp.upload if place.is_device else self._xp.download
+            copy = self._copies[value, place] = Value(value.dtype)
+            if value.constant is None or value in self._names:
+                self._assign([copy], f"{self._global(move)}({self._list([value])})")
+            else:
+                copy.contents = move(value.constant)
+        return self._copies[value, place]
 
     def _measure(self, values: Sequence[Value]) -> None:
         if self._backend:
@@ -155,7 +199,9 @@ class _Planner:
     def _add_sizes(self, value: Value) -> None:
         assert value.contents is not None
         evaluate = evaluator(self._symbols.known, value.operand.dims())
-        self._add(SizesStep(evaluate, value.operand.dtype, value.contents.shape), [], [value])
+        self._add(
+            SizesStep(evaluate, value.operand.dtype, value.contents.shape), [], [value], NUMPY
+        )
 
     def _use(self, value: Value | None) -> str:
         """The expression for a value, in the next line."""

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from engine.errors import InputError
+from engine.meter import current
 from engine.ops.namespace import Namespace
-from engine.ops.table import Operator
+from engine.ops.table import REFUSALS, Operator
 from engine.runtime.sizes import Sizes
 
 
@@ -54,8 +55,10 @@ class OperatorStep:
             results = self.operator.apply(self.xp, inputs, attributes, self.outputs)
         except InputError:
             raise
-        except (ValueError, IndexError) as error:
-            raise InputError(f"{self.label}: {error}") from error
+        except REFUSALS as error:
+            raise InputError(f"{self.label}: {error!s:.1000}") from error
+        if self.xp.is_device:
+            self.xp.attribute_checks(self.label)
         if profile is not None:
             profile.append([StepProfile(self.label, None, time.perf_counter() - started)])
         return results
@@ -72,6 +75,17 @@ def _run_body(
     run: Callable[[Sequence[Any]], list[Any]], captured: list[Any], *inputs: Any
 ) -> list[Any]:
     return run([*inputs, *captured])
+
+
+@dataclass(frozen=True)
+class StretchCheck:
+    """A stretched tensor takes no memory, but one task may read it all. So it counts as stored."""
+
+    evaluate_bytes: Callable[..., tuple[int, ...]]
+
+    def __call__(self, inputs: list[Any], sizes: Sizes, profile: Profile | None) -> list[Any]:
+        current().limits.refuse_above(max(self.evaluate_bytes(*sizes)))
+        return []
 
 
 @dataclass(frozen=True)

@@ -101,12 +101,8 @@ def can_emit(formula: Formula, target: Target) -> bool:
 def emit_formula(f: Function, formula: Formula, inputs: Sequence[Input]) -> Expr:
     """Only what the result depends on is emitted."""
     steps = formula.instructions
-    needed = {formula.result}
-    for position in reversed(range(len(steps))):
-        if position in needed:
-            needed.update(steps[position].operands)
     values: dict[int, Expr] = {}
-    for position in sorted(needed):
+    for position in formula.needed:
         step = steps[position]
         if step.name == "input":
             given = inputs[int(step.literal)]

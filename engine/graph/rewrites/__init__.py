@@ -16,8 +16,8 @@ for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
 class Rewriting:
     """A graph once the rules have run, and before any of its rows are skipped."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._g = g = Rewriter(always_runs=True)
+    def __init__(self, graph: Graph, keeps_float16: bool = False) -> None:
+        self._g = g = Rewriter(always_runs=True, keeps_float16=keeps_float16)
         inputs = [Value(x.dtype, x.shape) for x in graph.inputs]
         self.graph = g.graph(inputs, g.inline(graph, inputs))
         self.attentions = masked_attentions(self.graph)

@@ -8,6 +8,7 @@ from engine.dims import Dim, Shape
 from engine.graph.ir import Node, Value
 from engine.graph.rewrites.rewriter import Rewriter, rule
 from engine.ops.attention import AttentionSizes, attention_sizes
+from engine.ops.precision import DType
 
 
 @rule("Attention")
@@ -26,7 +27,7 @@ def spell_out_attention(g: Rewriter, node: Node) -> list[Value] | None:
     floats = [q, k, v, *([mask] if mask and mask.dtype != bool else [])]
     if not (q and k and v and isinstance(sizes.head_size, int)) or lengths:
         return None
-    if any(x and x.dtype != np.float32 for x in floats):
+    if not g.computes_in(q.dtype) or any(x and x.dtype != q.dtype for x in floats):
         return None
 
     keys, values = _split_heads(g, k, sizes.key_heads), _split_heads(g, v, sizes.key_heads)
@@ -52,7 +53,7 @@ def spell_out_attention(g: Rewriter, node: Node) -> list[Value] | None:
         scores = g.Where(each, scores, -math.inf) if each.dtype == bool else g.Add(scores, each)
     y = g.MatMul(g.Softmax(scores, axis=-1), grouped(values))
     if mask or options["left_window_size"] >= 0:
-        y = g.Where(_sees_nothing(g, masks), 0.0, y)
+        y = g.Where(_sees_nothing(g, masks, q.dtype), 0.0, y)
 
     y = g.reshape(y, (sizes.batch, sizes.heads, sizes.queries, sizes.value_size))
     if q.operand.ndim == 3:
@@ -88,9 +89,9 @@ def _windows(g: Rewriter, node: Node, sizes: AttentionSizes) -> list[Value]:
     ]
 
 
-def _sees_nothing(g: Rewriter, masks: list[Value]) -> Value:
+def _sees_nothing(g: Rewriter, masks: list[Value], dtype: DType | None) -> Value:
     """The queries whose every key is masked. They give zeros, where Softmax would give NaN."""
-    bias = Value.of(np.zeros((), np.float32))
+    bias = Value.of(np.zeros((), dtype))
     for mask in masks:
         if mask.dtype == bool:
             bias = g.Where(mask, bias, -math.inf)

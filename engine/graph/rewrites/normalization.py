@@ -3,14 +3,14 @@
 import numpy as np
 
 from engine.graph.ir import Node, Value
+from engine.graph.rewrites.independence import axes_reduced_by
 from engine.graph.rewrites.rewriter import Rewriter, made_by, rule
-from engine.ops.reductions import reduced_axes
 
 
 @rule("Div", "Mul")
 def recognise_normalization(g: Rewriter, node: Node) -> Value | None:
     """`d / sqrt(mean(d * d) + epsilon)` over the last axis, where `d` may be `x - mean(x)`."""
-    if node.output.dtype != np.float32 or not node.has_proven_shapes:
+    if not (g.computes_in(node.output.dtype) and node.has_proven_shapes):
         return None
     left, right = node.reads()
     pairs = (
@@ -23,7 +23,7 @@ def recognise_normalization(g: Rewriter, node: Node) -> Value | None:
         variance, epsilon = _less_scalar(root.inputs[0] if root else None)
         if _squared(_averaged(variance)) is not scaled or scaled.shape != node.output.shape:
             continue
-        one = Value.of(np.ones((), np.float32))
+        one = Value.of(np.ones((), node.output.dtype))
         centring = made_by(scaled, "Sub")
         if centring and _averaged(centring.inputs[1]) is centring.inputs[0]:
             return g.LayerNormalization(centring.inputs[0], one, epsilon=epsilon)
@@ -38,15 +38,10 @@ def recognise_variance(g: Rewriter, node: Node) -> Value | None:
     if not (centring and node.has_proven_shapes and node.attributes["keepdims"]):
         return None
     x, mean = centring.reads()
-    axes = _axes(node)
+    axes = axes_reduced_by(node)
     if x.dtype != np.float32 or x.shape != centring.output.shape or axes == (x.operand.ndim - 1,):
         return None
     return g.Variance(x, mean, axes=axes)
-
-
-def _axes(reduction: Node) -> tuple[int, ...]:
-    x, axes = reduction.operands()
-    return reduced_axes(x.ndim, axes and axes.ints(), reduction.attributes["noop_with_empty_axes"])
 
 
 def _inverted(value: Value) -> Value | None:
@@ -83,7 +78,7 @@ def _averaged(value: Value | None) -> Value | None:
     node = made_by(value, "ReduceMean")
     if not (node and node.attributes["keepdims"]):
         return None
-    return node.inputs[0] if _axes(node) == (node.output.operand.ndim - 1,) else None
+    return node.inputs[0] if axes_reduced_by(node) == (node.output.operand.ndim - 1,) else None
 
 
 def _is_scalar(value: Value | None, number: float) -> bool:

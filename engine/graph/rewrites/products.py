@@ -2,8 +2,6 @@
 
 import operator
 
-import numpy as np
-
 from engine.dims import is_nonnegative
 from engine.graph.ir import Node, Value
 from engine.graph.rewrites.rewriter import Rewriter, made_by, rule
@@ -15,7 +13,7 @@ from engine.ops.joining import pad_widths
 def scale_the_product(g: Rewriter, node: Node) -> Value | None:
     """Attention scales its queries and keys, each in a pass of its own. Scaling scores is free."""
     inputs = [*node.reads()]
-    if node.output.dtype != np.float32 or any(x.constant is not None for x in inputs):
+    if not g.computes_in(node.output.dtype) or any(x.constant is not None for x in inputs):
         return None
     (a, a_scale), (b, b_scale) = map(_unscaled, inputs)
     if [a, b] == inputs or not node.has_proven_shapes:

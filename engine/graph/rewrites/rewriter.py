@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from engine.dims import Dim, Shape, is_unwieldy, new_symbol, product
+from engine.dims import MAX_RANK, Dim, Shape, is_unwieldy, new_symbol, product, typical
 from engine.errors import LimitError, ModelError
 from engine.graph.ir import Graph, Node, Subgraph, Value
 from engine.meter import current
@@ -31,6 +31,7 @@ _RULES: defaultdict[str, list[Rule]] = defaultdict(list)
 
 # Folding may make this many elements from nothing, plus a multiple of those that it reads.
 _FREE_ELEMENTS, _GROWTH = 2**18, 8
+_ABSURD = 2**48  # elements. Generated code counts in 64 bits.
 _SHARE_FOR_GROWTH = 1 / 16  # of the memory that loading may take, lest fold after fold fill it
 _FOLD_SECONDS, _FOLD_BYTES = 4e-6, 256  # what one fold may take, for each element that it may make
 
@@ -59,8 +60,8 @@ def made_by(value: Value | None, *names: str) -> Node | None:
 class Rewriter:
     """Rules write with a method for each operator, as in `g.Mul(x, 0.5)`."""
 
-    def __init__(self, always_runs: bool) -> None:
-        self.assume = Assumptions()
+    def __init__(self, always_runs: bool, keeps_float16: bool = False) -> None:
+        self.assume, self.keeps_float16 = Assumptions(), keeps_float16
         self._always_runs = always_runs
         self._nodes: list[Node] = []
         self._seen: dict[Hashable, list[Value]] = {}
@@ -71,6 +72,10 @@ class Rewriter:
 
     def __getattr__(self, name: str) -> Callable[..., Value]:
         return partial(self._write, name)
+
+    def computes_in(self, dtype: np.dtype[Any] | None) -> bool:
+        """Whether the device has kernels for floats of this type."""
+        return bool(dtype == np.float32 or (dtype == np.float16 and self.keeps_float16))
 
     def graph(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
         """Of the nodes added so far, those that `outputs` need."""
@@ -148,13 +153,15 @@ class Rewriter:
             self._prove_shapes(node)
             if constants := _fold(node):
                 return constants
-        except (ValueError, IndexError) as error:
+        except table.REFUSALS as error:
             if self._always_runs:
                 raise ModelError(f"{node.label}: {error}") from error
         for function in _RULES[node.name]:
             if (results := function(self, node)) is not None:
                 return [results] if isinstance(results, Value) else list(results)
-        bodies = {name: _rewrite_body(body) for name, body in node.subgraphs.items()}
+        bodies = {
+            name: _rewrite_body(body, self.keeps_float16) for name, body in node.subgraphs.items()
+        }
         node.attributes = {**node.attributes, **bodies}
         if not node.has_proven_shapes:
             _improve_guesses(node)
@@ -171,12 +178,18 @@ class Rewriter:
         except UnknowableError:
             return
         listed = shapes if isinstance(shapes, list) else [shapes]
-        if any(is_unwieldy(dim) for shape in listed for dim in shape):
+        if any(map(_is_unfit_for_kernels, listed)):
             return
         for output, shape in zip(node.outputs, listed, strict=False):
             output.shape = tuple(shape)
         self.assume.guards += assume.guards
         node.has_proven_shapes = True
+
+
+def _is_unfit_for_kernels(shape: Shape) -> bool:
+    """The operator's function takes such a node, and numpy or the run's limits refuse it."""
+    fixed = product(dim for dim in shape if isinstance(dim, int) and dim)
+    return len(shape) > MAX_RANK or not 0 < typical(fixed) < _ABSURD or any(map(is_unwieldy, shape))
 
 
 def _improve_guesses(node: Node) -> None:
@@ -215,14 +228,14 @@ def _unmeasured(value: Value, symbols: defaultdict[Dim, Dim] | None = None) -> V
     return Value(value.dtype, shape)
 
 
-def _rewrite_body(body: Subgraph) -> Subgraph:
+def _rewrite_body(body: Subgraph, keeps_float16: bool) -> Subgraph:
     """It may never run, so a node in it that cannot is no fault of the model."""
     symbols: defaultdict[Dim, Dim] = defaultdict(new_symbol)
     own = body.graph.inputs[: len(body.graph.inputs) - len(body.captured)]
     inputs = [
         x if x.constant is not None else _unmeasured(x, symbols) for x in [*own, *body.captured]
     ]
-    g = Rewriter(always_runs=False)
+    g = Rewriter(always_runs=False, keeps_float16=keeps_float16)
     graph = g.graph([x for x in inputs if x.constant is None], g.inline(body.graph, inputs))
     return Subgraph(graph, [x for x in body.captured if x.constant is None])
 

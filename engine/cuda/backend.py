@@ -1,0 +1,95 @@
+"""Decides which nodes get kernels on a GPU, and makes plans that run there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+from engine.cuda.codegen.formulas import can_emit
+from engine.cuda.codegen.printing import TYPES
+from engine.cuda.gpu import Gpu
+from engine.cuda.lowering.context import CudaContext
+from engine.cuda.lowering.products import small_head_attention
+from engine.cuda.program import Program
+from engine.dims import Symbol
+from engine.graph.ir import Graph, Node, Value
+from engine.graph.rewrites.siblings import merge_sibling_products
+from engine.runtime.fusion import Group, formula_of
+from engine.runtime.placement import Placement
+from engine.runtime.plan import Compiled, Plan
+from engine.runtime.schedule import Stage, stages
+from engine.runtime.steps import Profile
+
+
+@dataclass(frozen=True)
+class CudaBackend:
+    gpu: Gpu
+
+    keeps_float16: ClassVar[bool] = True
+    packs_tokens: ClassVar[bool] = False
+    """The count of real tokens would differ from run to run, and no graph be replayed."""
+
+    def plan(self, graph: Graph, has_kernels: bool = True) -> Plan:
+        """Without kernels, it runs each node's operator function on CuPy."""
+        if has_kernels:
+            graph = merge_sibling_products(graph)
+        plan = self.gpu.run(partial(Plan, graph, self.gpu.xp, self if has_kernels else None))
+        plan.run = _OnGpu(self.gpu, plan.run, plan.output_is_new)
+        return plan
+
+    def stages(self, graph: Graph) -> list[Stage]:
+        role = partial(_role, Placement(graph, self.gpu.xp))
+        return stages(graph, role, [small_head_attention] if self.gpu.has_tensor_cores else [])
+
+    def compile(
+        self, groups: Sequence[Group], outputs: Sequence[Value], symbols: Sequence[Symbol]
+    ) -> Compiled:
+        c = CudaContext(self.gpu)
+        results = c.lower_all(groups, outputs)
+        program = Program(
+            c.launches, [*c.inputs.values()], results, c.constants, c.failures, symbols
+        )
+        return Compiled(program, [*c.inputs])
+
+
+def _role(placement: Placement, node: Node) -> str | None:
+    values = [*node.reads(), *node.outputs]
+    if not (placement.namespace(node).is_device and all(x.dtype in TYPES for x in values)):
+        return None
+    if node.operator.elementwise:
+        formula = formula_of(node)
+        return "elementwise" if formula and can_emit(formula) else None
+    return CudaContext.lowerings.role(node)
+
+
+@dataclass(frozen=True)
+class _OnGpu:
+    """A plan's function, run in a lane. Given any CuPy array, it acts as CuPy's own functions do.
+
+    That is, it runs on the caller's current stream and gives CuPy arrays.
+    """
+
+    gpu: Gpu
+    run: Any
+    output_is_new: Sequence[bool]
+
+    def __call__(self, inputs: Sequence[Any], profile: Profile | None = None) -> list[Any]:
+        stays = any(map(self._is_on_device, inputs))
+        return self.gpu.run(partial(self._results, inputs, profile, stays), on_callers_stream=stays)
+
+    def _results(self, inputs: Sequence[Any], profile: Profile | None, stays: bool) -> list[Any]:
+        results = self.run(inputs, profile)
+        if not stays:
+            return self.gpu.xp.download(results)
+        pairs = zip(results, self.output_is_new, strict=True)
+        return [x if is_new else self._own(x) for x, is_new in pairs]
+
+    def _own(self, result: Any) -> Any:
+        if isinstance(result, list):
+            return [*map(self._own, result)]
+        return result.copy() if self._is_on_device(result) else self.gpu.xp.upload(result)
+
+    def _is_on_device(self, value: Any) -> bool:
+        if isinstance(value, list):
+            return any(map(self._is_on_device, value))
+        return isinstance(value, self.gpu.cupy.ndarray)

@@ -1,0 +1,99 @@
+"""One GPU: its namespace, its compiled kernels, and the lanes that runs borrow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache, lru_cache
+from typing import Any, TypeVar
+
+from engine.cuda import libraries
+from engine.cuda.lane import LANE, Lane
+from engine.cuda.namespace import CupyNamespace
+from engine.errors import DeviceError, DeviceLostError, DeviceMemoryError
+
+Result = TypeVar("Result")
+
+
+class Gpu:
+    def __init__(self, number: int) -> None:
+        self._libraries = cupy, special, cublas_lt = libraries.load()
+        self.name, self.cupy = f"cuda:{number}", cupy
+        self.xp = CupyNamespace(cupy, special)
+        cuda = cupy.cuda
+        self._faults = (
+            cuda.runtime.CUDARuntimeError,
+            cuda.driver.CUDADriverError,
+            cublas_lt.cuBLASLtError,
+        )
+        self._spare: list[Lane] = []
+        self.compile = lru_cache(maxsize=4096)(self._compile)
+        try:
+            if number >= (count := cuda.runtime.getDeviceCount()):
+                raise DeviceError(f"the machine has {count}, numbered from 0")
+            self._device = cuda.Device(number)
+            self.has_tensor_cores = int(self._device.compute_capability) >= 80
+            self.memory: int = self._device.mem_info[1]
+            self.run(lambda: self.compile('extern "C" __global__ void probe() {}', "probe"))
+        except Exception as error:  # each library has its own way to say that it is missing
+            raise DeviceError(f"the GPU {self.name} cannot be used: {error}") from error
+
+    def run(self, work: Callable[[], Result], on_callers_stream: bool = False) -> Result:
+        """Do `work` in a lane of its own, and wait until the GPU has done it too."""
+        previous = self.cupy.cuda.runtime.getDevice()
+        try:
+            self._device.use()
+            return self._in_lane(work, on_callers_stream)
+        except self.cupy.cuda.memory.OutOfMemoryError as error:
+            reason = str(error)
+        except self._faults as error:
+            self._require_alive(error)
+            if not any(
+                word in str(error) for word in ("MemoryAlloc", "OUT_OF_MEMORY", "ALLOC_FAILED")
+            ):
+                raise
+            reason = str(error)
+        finally:
+            if previous != self._device.id:
+                self.cupy.cuda.runtime.setDevice(previous)
+        # Out here, the failed run's frames no longer hold its arrays.
+        self.release()
+        raise DeviceMemoryError(f"the memory of {self.name} is full: {reason}")
+
+    def release(self) -> None:
+        """Give the driver back what no session or run is using."""
+        self._spare.clear()
+        with self._device:
+            self.cupy.get_default_memory_pool().free_all_blocks()
+
+    def _in_lane(self, work: Callable[[], Result], on_callers_stream: bool) -> Result:
+        try:
+            lane = self._spare.pop()
+        except IndexError:
+            lane = Lane(self._libraries)
+        lane.stream = self.cupy.cuda.get_current_stream() if on_callers_stream else lane.own_stream
+        token = LANE.set(lane)
+        try:
+            with lane.stream:
+                try:
+                    return work()
+                finally:
+                    # A failed check comes before any error that its bad value went on to cause.
+                    lane.finish()
+        finally:
+            LANE.reset(token)
+            self._spare.append(lane)
+
+    def _require_alive(self, error: Exception) -> None:
+        """After a fatal error, CUDA fails every call that the process makes."""
+        try:
+            self.cupy.cuda.Stream(non_blocking=True).synchronize()
+        except self._faults:
+            raise DeviceLostError(f"{self.name} has failed: {error}") from error
+
+    def _compile(self, source: str, name: str) -> Any:
+        kernel = self.cupy.RawKernel(source, name)
+        kernel.compile()
+        return kernel
+
+
+find_gpu = cache(Gpu)
