@@ -79,6 +79,15 @@ class Gather(RowKernel):
         selection = data.start, indices.start, data.shape[axis], data.strides[axis], column_stride
         return cls(Store.of(epilogue, tuple(strides)), outer, row_blocks, column_blocks, *selection)
 
+    @classmethod
+    def of_elements(cls, epilogue: Epilogue, data: View, indices: View, axis: int) -> Gather:
+        """Each index stands for its own position in `data`, but on `axis`."""
+        views = [*epilogue.views, data.slice(axis, 0, 1), indices]
+        loops = Loops.over(views, epilogue.out.order)
+        store = Store.of(epilogue, (0,) * len(epilogue.views))
+        selection = data.start, indices.start, data.shape[axis], data.strides[axis], 0
+        return cls(store, loops, *cls.cut(loops.count, 1), *selection)
+
     def emit(self, k: Task) -> None:
         rows, (first, end) = k.share(self.rows, self.columns)
         length, stride = k.size(self.length), k.size(self.column_stride)

@@ -142,6 +142,25 @@ def test_gather_names_an_index_out_of_range(axis, index):
     assert str(by_kernel.value) == str(by_function.value)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_gather_elements(seed):
+    random = np.random.default_rng(seed)
+    rank = 1 + seed % 3
+    axis, shape = random.integers(-rank, rank), random.integers(1, 20, rank)
+    taken = random.integers(1, shape + 1)
+    taken[axis] = random.integers(1, 30)
+    graph = model(
+        f"""(float[{",".join("ABC"[:rank])}] x, int32[{",".join("DEF"[:rank])}] i) => (y) {{
+            t = Transpose(x)  g = GatherElements <axis = {axis}> (t, i)  y = Relu(g) }}"""
+    )
+    indices = random.integers(-shape[axis], shape[axis], taken, np.int32)
+    feeds = {"x": random.standard_normal(shape[::-1], np.float32), "i": indices}
+    compiled = check(graph, feeds, kernels=["Gather"], **EXACT)
+    indices.flat[-1] = 20
+    with pytest.raises(InputError, match="index 20 is outside"):
+        compiled.run(feeds)
+
+
 def test_gather_takes_nothing_from_an_empty_table():
     compiled = Compiled(model("(float[N, 3] x, int64[K] i) => (y) { y = Gather(x, i) }"))
     with pytest.raises(InputError):
