@@ -9,13 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from engine.graph.ir import Graph, Node, Value
+from engine.graph.rewrites.magnitudes import longest_vector
 from engine.graph.rewrites.rewriter import made_by
 from engine.graph.rewrites.rows import Axes, Rows, same_axes, single_row
 from engine.graph.rewrites.simplify import RESHAPES
 from engine.ops.namespace import NUMPY, HostArray
 
-# Nothing checks the scores of keys that are skipped, and a large one would beat a bias of -10,000.
-_HIDES = np.float32(-1e30)
+# Nothing checks the scores of keys that are skipped. No real one comes near the first of these,
+# but one could beat a bias of -10,000, so for that the weights must bound them.
+_HIDES_ANY = 1e30
+_UNDERFLOWS = 110  # exp of minus this is zero in float32
 _DEEPEST = 16  # nodes between a mask and its use
 
 
@@ -90,7 +93,7 @@ def _attention_block(node: Node) -> Block | None:
     softmax = made_by(_without_nan_repair(weights), "Softmax")
     if not (softmax and softmax.attributes["axis"] in (-1, weights.operand.ndim - 1)):
         return None
-    scores, masked = _unmasked(next(softmax.reads()))
+    scores, masked, penalty = _unmasked(next(softmax.reads()))
     scale = 1.0
     while (step := made_by(scores, "Mul", "Div")) and (factor := [*step.reads()][1].scalar):
         scores, scale = next(step.reads()), scale * factor if step.name == "Mul" else scale / factor
@@ -101,7 +104,12 @@ def _attention_block(node: Node) -> Block | None:
     if token_axis != -1 or batch_axis == -2:  # a `[queries, keys]` mask is not about padding
         return None
     q, k = product.reads()
-    return Block((q, k, v), scale, masked) if math.isfinite(scale) else None
+    if not (math.isfinite(scale) and penalty > _UNDERFLOWS):
+        return None
+    is_hidden = penalty >= _HIDES_ANY or (
+        penalty - 2 * abs(scale) * longest_vector(q, -1) * longest_vector(k, -2) > _UNDERFLOWS
+    )
+    return Block((q, k, v), scale, masked) if is_hidden else None
 
 
 def _without_nan_repair(weights: Value) -> Value:
@@ -113,21 +121,35 @@ def _without_nan_repair(weights: Value) -> Value:
     return weights
 
 
-def _unmasked(scores: Value) -> tuple[Value, Masked | None]:
-    """The scores before a mask hid the padded keys."""
+def unless_blind(node: Node, mask: Value) -> Value | None:
+    """The `y` of a node that zeroes it for a query that sees only -inf, if no bias is that low."""
+    if node.name != "Where":
+        return None
+    condition, _, y = node.reads()
+    if not (check := made_by(condition, "Equal")) or y.shape != node.output.shape:
+        return None
+    highest, floor = check.reads()
+    reduction = made_by(highest, "ReduceMax")
+    masked = reduction and as_masked(next(reduction.reads()))
+    is_never = masked and masked.mask is mask and floor.scalar == -math.inf
+    return y if masked and is_never and np.isfinite(masked.outcomes).all() else None
+
+
+def _unmasked(scores: Value) -> tuple[Value, Masked | None, float]:
+    """The scores before a mask pushed down those of padded keys, and how far below zero."""
     if add := made_by(scores, "Add"):
         a, b = add.reads()
         for raw, bias in ((a, b), (b, a)):
             masked = as_masked(bias)
-            if masked and masked.outcomes[0] <= _HIDES and masked.outcomes[1] == 0:
-                return raw, masked
+            if masked and masked.outcomes[1] == 0:
+                return raw, masked, -float(masked.outcomes[0])
     if where := made_by(scores, "Where"):
         condition, *choices = where.reads()
         if (masked := as_masked(condition)) and masked.outcomes[0] != masked.outcomes[1]:
             kept, hidden = choices if masked.outcomes[1] else choices[::-1]
-            if hidden.scalar is not None and hidden.scalar <= _HIDES:
-                return kept, masked
-    return scores, None
+            if hidden.scalar is not None:
+                return kept, masked, -hidden.scalar
+    return scores, None, 0
 
 
 def as_masked(value: Value, depth: int = _DEEPEST) -> Masked | None:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx import helper
 
 from engine import InputError, Session
 from engine.cpu.kernels.attention import RaggedAttention
@@ -111,6 +112,26 @@ def test_an_unusual_mask_still_gets_kernels():
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_spellings_of_the_mask(name):
     assert packed_layers(encoder("mean", SPELLINGS[name]), feeds(HOLES)) == 2
+
+
+def normalized_encoder(low, scale, spelling="bias", **weights):
+    """Its first layer follows a normalisation too."""
+    proto = encoder("mean", SPELLINGS[spelling], low=low, scale=scale, **weights)
+    proto.graph.node[0].output[0] = "words"
+    proto.graph.node.insert(1, helper.make_node("LayerNormalization", ["words", "gain"], ["x0"]))
+    return proto
+
+
+@pytest.mark.parametrize("spelling", ["bias", "where kept"])
+@pytest.mark.parametrize(
+    ("low", "scale", "expected"), [(-1e4, 1, 2), (-65504, -9, 2), (-1e4, 99, 0), (-99, 0.001, 0)]
+)
+def test_a_finite_bias_hides_keys_if_the_weights_bound_the_scores(spelling, low, scale, expected):
+    assert packed_layers(normalized_encoder(low, scale, spelling), feeds(HOLES)) == expected
+
+
+def test_scores_are_not_bounded_without_a_normalization():
+    assert packed_layers(encoder(low=-1e4), feeds(HOLES)) == 1
 
 
 def test_a_batch_of_one():
