@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +17,7 @@ from engine.runtime.sizes import GuardError, Measure, Memo
 from engine.signature import Signature
 
 _LARGEST_COMPARED = 2**16  # bytes of an input that has no rows
+_ROWS = attrgetter("rows")
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -80,6 +83,9 @@ class Batching:
         """The length of the request's batch axis, or 1 if it has none."""
         return 1
 
+    def extent(self, inputs: list[HostArray]) -> Extent:
+        return Extent(None, 1)
+
 
 class Merging(Batching):
     """For a model whose rows are proved independent."""
@@ -91,7 +97,8 @@ class Merging(Batching):
         self._bind, self._rows, self._ragged = signature.bind, rows, ragged
         self._defaults = [signature.defaults.get(spec.name) for spec in signature.inputs]
         self._extents = _Extents(rows, ragged, measure)
-        self._rowless = [index for index, axis in enumerate(rows.inputs) if axis is None]
+        self.rowless = [index for index, axis in enumerate(rows.inputs) if axis is None]
+        """The inputs without a batch axis, which merged requests must agree in."""
 
     def key(self, feeds: Mapping[str, Any]) -> Hashable | None:
         try:
@@ -107,9 +114,9 @@ class Merging(Batching):
 
     def extent(self, inputs: list[HostArray]) -> Extent:
         extent = self._extents[tuple([x.shape for x in inputs])]
-        if not self._rowless or extent.key is None:
+        if not self.rowless or extent.key is None:
             return extent
-        given = {i: inputs[i] for i in self._rowless if inputs[i] is not self._defaults[i]}
+        given = {i: inputs[i] for i in self.rowless if inputs[i] is not self._defaults[i]}
         if any(x.nbytes > _LARGEST_COMPARED for x in given.values()):
             return extent._replace(key=None)
         contents = [
@@ -117,7 +124,7 @@ class Merging(Batching):
         ]
         return extent._replace(key=(extent.key, *contents))
 
-    def join(self, requests: Sequence[list[HostArray]], extents: Sequence[Extent]) -> list[Any]:
+    def join(self, requests: Sequence[Sequence[HostArray]], extents: Sequence[Extent]) -> list[Any]:
         """The inputs of one run, for requests of one key."""
         columns: list[Sequence[HostArray]] = [*zip(*requests, strict=True)]
         if ragged := self._ragged:
@@ -127,7 +134,7 @@ class Merging(Batching):
                     is_mask = index == ragged.mask
                     columns[index] = [_lengthen(x, axis, longest, is_mask) for x in columns[index]]
         joined = [
-            parts[0] if axis is None else np.concatenate(parts, axis)
+            parts[0] if axis is None else np.ascontiguousarray(np.concatenate(parts, axis))
             for parts, axis in zip(columns, self._rows.inputs, strict=True)
         ]
         if ragged and ragged.tells_lengths:
@@ -140,16 +147,20 @@ class Merging(Batching):
         if (axis := self._rows.outputs[index]) is None:
             parts = [result] * len(extents)
         else:
-            each = result.shape[axis] // sum([extent.rows for extent in extents])
-            parts, start, before = [], 0, (slice(None),) * axis
-            for _, rows, _ in extents:
-                end = start + rows * each
-                parts.append(result[(*before, slice(start, end))] if axis else result[start:end])
-                start = end
+            parts = _split(result, axis, [*map(_ROWS, extents)])
         if self._ragged and (axis := self._ragged.cuts.outputs[index]) is not None:
             before = (slice(None),) * axis
             return [x[(*before, slice(e.length))] for x, e in zip(parts, extents, strict=True)]
         return parts
+
+
+def _split(x: HostArray, axis: int, rows: list[int]) -> list[HostArray]:
+    """A row may have become several positions of the axis."""
+    if axis == 0 and min(rows) == max(rows):
+        return [*x.reshape(len(rows), len(x) // len(rows), *x.shape[1:])]
+    each, before = x.shape[axis] // sum(rows), (slice(None),) * axis
+    edges = pairwise(accumulate(rows, initial=0))
+    return [x[(*before, slice(start * each, end * each))] for start, end in edges]
 
 
 def _lengthen(x: HostArray, axis: int, length: int, is_mask: bool) -> HostArray:

@@ -8,7 +8,7 @@ from engine.batching.tracing import MixedError, Shortcut, Trace, free_lengths
 from engine.dims import Dim
 from engine.graph.ir import Graph, Node, Value
 from engine.graph.rewrites.independence import Source
-from engine.graph.rewrites.masks import Attentions, as_masked, pooled_rows
+from engine.graph.rewrites.masks import Attentions, as_masked, pooled_rows, unless_blind
 from engine.graph.rewrites.rewriter import made_by
 from engine.graph.rewrites.rows import single_row
 from engine.signature import Signature
@@ -69,9 +69,12 @@ def _cuts(graph: Graph, signature: Signature, length: Dim, shortcut: Shortcut) -
 def _counts_words(node: Node) -> Sequence[Source] | None:
     """Texts are padded to the longest of them, with a token that is in no n-gram."""
     numbering = node.name == "inferd.CountNgrams" and made_by(node.inputs[0], "inferd.NumberTokens")
-    if not numbering or node.output.operand.ndim != 2:
+    if not numbering:
         return None
-    return [Source(next(numbering.reads()), -1)]
+    (texts,) = numbering.reads()
+    shape = texts.operand.shape
+    axes = [axis for axis in range(-len(shape), 0) if shape[axis] != 1]
+    return [Source(texts, axes[0])] if len(axes) == 1 else None
 
 
 def _ignores_padding(attentions: Attentions, node: Node) -> Sequence[Source] | None:
@@ -81,6 +84,8 @@ def _ignores_padding(attentions: Attentions, node: Node) -> Sequence[Source] | N
         return [Source(q, -2), Source(k, -1), Source(v, -2)]
     if not (node.has_proven_shapes and node.inputs):
         return None
+    if y := unless_blind(node, attentions.mask):
+        return [Source(y, -2)]
     x, *others = node.reads()
     length = attentions.mask.operand.shape[1]
     along = [axis - len(x.shape or ()) for axis, dim in enumerate(x.shape or ()) if dim == length]

@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from itertools import count, repeat
+from operator import attrgetter, itemgetter
+from typing import Any
+
+import numpy as np
 
 from engine.batching.merging import Batching, Extent, Merging
 from engine.errors import CancelledError, DeadlineError, InputError
@@ -14,12 +19,10 @@ from engine.signature import Signature, zip_map
 Request = tuple[Sequence[str] | None, Mapping[str, Any]]
 Answer = list[Any] | Exception
 
+_FORM = attrgetter("__class__", "dtype", "shape")
 
-class _Member(NamedTuple):
-    number: int
-    selected: tuple[int, ...]
-    inputs: list[Any]
-    extent: Extent
+_Member = tuple[int, tuple[int, ...], Sequence[Any], Extent]
+"""A request's number, the positions of its outputs, its inputs in order, and their extent."""
 
 
 @dataclass
@@ -34,8 +37,10 @@ class Batch:
     """Takes the plan's inputs, and gives all its outputs. It tries no other plan."""
 
     def answers(self, batching: Batching) -> list[Answer]:
-        if not isinstance(batching, Merging) or len(self.requests) == 1:
+        if not isinstance(batching, Merging) or len(self.requests) <= 1:
             return [*map(self._alone, range(len(self.requests)))]
+        if members := self._if_alike(batching):
+            return self._bisect(batching, members)
         answers: dict[int, Answer] = {}
         groups: defaultdict[Hashable, list[_Member]] = defaultdict(list)
         select, bind = self.signature.select, self.signature.bind
@@ -47,11 +52,34 @@ class Batch:
                 continue
             extent = batching.extent(inputs)
             key = number if extent.key is None else extent.key
-            groups[key].append(_Member(number, selected, inputs, extent))
+            groups[key].append((number, selected, inputs, extent))
         for members in groups.values():
-            numbers = [member.number for member in members]
+            numbers = [member[0] for member in members]
             answers.update(zip(numbers, self._bisect(batching, members), strict=True))
         return [answers[number] for number in range(len(answers))]
+
+    def _if_alike(self, merging: Merging) -> list[_Member] | None:
+        """Checking each request would cost as much as running a small model. Here one will do."""
+        names, feeds = zip(*self.requests, strict=True)
+        try:
+            columns = [[*map(itemgetter(spec.name), feeds)] for spec in self.signature.inputs]
+            if any(len({*map(_FORM, column)}) > 1 for column in columns):
+                return None
+            selected, first = self.signature.select(names[0]), self.signature.bind(feeds[0])
+        except (KeyError, AttributeError, InputError):
+            return None
+        extent = merging.extent(first)
+        are_alike = (
+            names.count(names[0]) == len(names)
+            and {*map(len, feeds)} == {len(columns)}
+            and all(
+                x is column[0] and x.dtype != "O" for x, column in zip(first, columns, strict=True)
+            )
+            and not merging.rowless
+            and extent.key is not None
+        )
+        inputs = zip(*columns, strict=True)
+        return [*zip(count(), repeat(selected), inputs, repeat(extent))] if are_alike else None
 
     def _alone(self, number: int) -> Answer:
         try:
@@ -59,24 +87,23 @@ class Batch:
         except Exception as error:
             return error
 
-    def _bisect(self, merging: Merging, members: list[_Member]) -> Sequence[Answer]:
-        """One bad request costs the others about two more runs, and all of them log n each."""
+    def _bisect(self, merging: Merging, members: list[_Member]) -> list[Answer]:
+        """A bad request at most triples the work, and n of them multiply it by log n."""
         if len(members) == 1:
-            return [self._alone(members[0].number)]
+            return [self._alone(members[0][0])]
         try:
-            return self._together(merging, members)
+            return [*self._together(merging, members)]
         except (CancelledError, DeadlineError) as error:
             return [error] * len(members)
         except Exception:  # whatever it is, a run alone will raise it again or do without
             half = len(members) // 2
         return [*self._bisect(merging, members[:half]), *self._bisect(merging, members[half:])]
 
-    def _together(self, merging: Merging, members: list[_Member]) -> list[list[Any]]:
+    def _together(self, merging: Merging, members: list[_Member]) -> Iterable[list[Any]]:
         _, selections, inputs, extents = zip(*members, strict=True)
         results = self.run_merged(merging.join(inputs, extents))
         parts = [merging.cut(index, result, extents) for index, result in enumerate(results)]
-        labels = self.classes
-        return [
-            [own[i].copy() if labels[i] is None else zip_map(labels[i], own[i]) for i in selected]
-            for selected, own in zip(selections, zip(*parts, strict=True), strict=True)
-        ]
+        owners = [np.ndarray.copy if x is None else partial(zip_map, x) for x in self.classes]
+        if len({*selections}) == 1:
+            return map(list, zip(*(map(owners[i], parts[i]) for i in selections[0]), strict=True))
+        return ([owners[i](parts[i][n]) for i in chosen] for n, chosen in enumerate(selections))

@@ -48,7 +48,7 @@ class Trace:
         if place is None and not self._depends(value):
             return None
         if place is None:
-            raise MixedError(f"{name} depends on the number of rows")
+            raise MixedError(f"{name} depends on the number of rows, but has no one axis for them")
         if place.outer != 1:
             raise MixedError(f"{name} interleaves the rows")
         return place.axis + value.operand.ndim

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from engine.dims import Shape, product
 from engine.meter import expect_work
@@ -89,9 +89,18 @@ def einsum(xp: Namespace, *operands: Array, equation: str) -> Array:
 
 
 @shape_of(einsum)
-def einsum_shape(assume: Assumptions, *operands: Operand, equation: str) -> NoReturn:
+def einsum_shape(assume: Assumptions, *operands: Operand, equation: str) -> Shape:
     _check_ranks(equation, operands)
-    raise UnknowableError
+    _, arrow, result = equation.replace(" ", "").partition("->")
+    if not arrow or "." in equation:
+        raise UnknowableError
+    sizes: dict[str, Shape] = {}
+    for term, operand in zip(einsum_terms(equation, len(operands)), operands, strict=True):
+        if len(set(term)) < len(term):
+            raise UnknowableError
+        for label, dim in zip(term, operand.shape, strict=True):
+            sizes[label] = assume.broadcast(sizes.get(label, ()), (dim,))
+    return tuple(sizes[label][0] for label in result)
 
 
 def einsum_terms(equation: str, operands: int) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import re2
 
-from engine.dims import Shape, new_symbol
+from engine.dims import Shape, new_symbol, product
 from engine.meter import charge_objects, checked, current, expect_work
 from engine.ops.choices import choose
 from engine.ops.namespace import Array, HostArray, Namespace
@@ -20,6 +20,8 @@ from engine.ops.table import op, shape_of
 Splitter = Callable[[str], list[str]]
 
 TEXT_START, TEXT_END = "\x02", "\x03"
+
+_SHORT_TEXT = 1024  # characters, whose tokens are too few to be worth counting
 
 CASE_CHANGES: dict[str, Callable[[str], str]] = {
     "NONE": str,
@@ -89,9 +91,11 @@ def string_split(
 
 @op("RegexFullMatch", on_host=True)
 def regex_full_match(xp: Namespace, x: HostArray, *, pattern: str) -> Array:
-    regex = _compile(pattern)
-    found = (regex.fullmatch(_searchable(regex, text)) is not None for text in x.flat)
-    matches = np.fromiter(found, bool, x.size)
+    texts = _texts(x, 0)
+    distinct = set(texts)
+    _searchable(_compile(pattern), max(distinct, key=len, default=""))
+    matching = set(filter(_full_matcher(pattern), checked(distinct)))
+    matches = np.fromiter(map(matching.__contains__, texts), bool, len(texts))
     return xp.asarray(matches.reshape(x.shape))
 
 
@@ -128,13 +132,21 @@ def number_tokens(
     numbers: Mapping[str, int],
     unknown: int,
 ) -> Array:
-    """StringNormalizer, Tokenizer and LookupText in one. Short rows are padded with `unknown`."""
+    """StringNormalizer, Tokenizer and LookupText in one. Rows are padded with `unknown`."""
+    if x.size == 1 and len(text := x.item()) <= _SHORT_TEXT:
+        found = map(numbers.get, split(change_case(text)), repeat(unknown))
+        return xp.asarray(np.fromiter(found, np.int64)[None])
     texts = map(change_case, _to_split(x))
     rows = [[*map(numbers.get, split(text), repeat(unknown))] for text in texts]
-    return xp.asarray(_padded(rows, unknown, x.shape, np.int64))
+    return xp.asarray(_padded(rows, unknown, (x.size,), np.int64))
 
 
-@shape_of(tokenizer, number_tokens)
+@shape_of(number_tokens)
+def number_tokens_shape(assume: Assumptions, x: Operand, **_: Any) -> Shape:
+    return product(x.shape), new_symbol()
+
+
+@shape_of(tokenizer)
 def tokenizer_shape(assume: Assumptions, x: Operand, **_: Any) -> Shape:
     """The width is measured at each run. Knowing the rank lets what follows have kernels."""
     return (*x.shape, new_symbol())
@@ -180,6 +192,19 @@ def _searcher(pattern: str) -> Any:
     """RE2's binding runs Python code for each match, which costs far more than finding it."""
     regex = _compile(pattern, longest=True)
     return re.compile(pattern, re.ASCII) if _PLAIN_PATTERN.fullmatch(pattern) else regex
+
+
+@lru_cache(maxsize=256)
+def _full_matcher(pattern: str) -> Any:
+    """A set of one pattern only says whether it matches, and so builds no match in Python."""
+    regex = _compile(pattern)
+    patterns = re2.Set.FullMatchSet(regex.options)
+    patterns.Add(pattern)
+    try:
+        patterns.Compile()
+    except re2.error:  # too large for the one automaton that sets use
+        return regex.fullmatch
+    return patterns.Match
 
 
 def _compile(pattern: str, *, longest: bool = False) -> Any:

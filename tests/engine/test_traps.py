@@ -14,13 +14,13 @@ from tests.engine.models import assert_same, model
 
 
 def check(opset, graph, data, weights=None):
-    """Run each pair of inputs and expected outputs through one session. Weights are float32."""
+    """Run each pair of inputs and expected outputs alone, then all at once. Weights are float32."""
     proto = model(graph, opset, {name: np.float32(w) for name, w in (weights or {}).items()})
     session = Session(proto.SerializeToString())
-    for inputs, outputs in data:
-        feeds = as_declared(proto.graph.input[: len(inputs)], inputs)
-        expected = list(as_declared(proto.graph.output, outputs).values())
-        assert_same(session.run(None, feeds), expected, rtol=1e-3, atol=1e-5)
+    requests = [(None, as_declared(proto.graph.input[: len(x)], x)) for x, _ in data]
+    expected = [list(as_declared(proto.graph.output, y).values()) for _, y in data]
+    assert_same([session.run(*request) for request in requests], expected, rtol=1e-3, atol=1e-5)
+    assert_same(session.run_many(requests * 2), expected * 2, rtol=1e-3, atol=1e-5)
 
 
 def as_declared(infos, values):

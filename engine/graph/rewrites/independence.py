@@ -12,7 +12,7 @@ from engine.graph.rewrites.simplify import axes_of
 from engine.ops.joining import pad_widths
 from engine.ops.reductions import reduced_axes
 from engine.ops.shapes import Assumptions, UnknowableError
-from engine.ops.slicing import slice_ranges
+from engine.ops.slicing import Range, slice_ranges
 
 
 class Source(NamedTuple):
@@ -172,13 +172,10 @@ def _product(node: Node, axis: int) -> InputAxes | None:
 
 
 @_rule("Einsum")
-def _einsum(node: Node, axis: int) -> InputAxes | None:
+def _einsum(node: Node, axis: int) -> InputAxes:
+    """Its shapes are proved only with a named result, and no ellipsis or diagonal."""
     operands, _, result = node.attributes["equation"].replace(" ", "").partition("->")
-    if not result or "." in operands:
-        return None
     label, terms = result[axis], operands.split(",")
-    if any(term.count(label) > 1 for term in terms):
-        return None
     return {
         index: _unless_stretched(node.inputs[index], term.index(label) - len(term))
         for index, term in enumerate(terms)
@@ -212,7 +209,7 @@ def _one_hot(node: Node, axis: int) -> InputAxes | None:
 @_rule("Slice")
 def _slice(node: Node, axis: int) -> InputAxes | None:
     x, *bounds = node.operands()
-    ranges, whole = slice_ranges(Assumptions(), x, *bounds), (0, x.shape[axis], 1)
+    ranges, whole = slice_ranges(Assumptions(), x, *bounds), Range(0, 1, x.shape[axis])
     return {0: axis} if ranges.get(axis + x.ndim, whole) == whole else None
 
 

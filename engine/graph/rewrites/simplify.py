@@ -114,6 +114,14 @@ def pool_by_reducing(g: Rewriter, node: Node) -> Value | None:
     return reduce(node.inputs[0], axes, noop_with_empty_axes=1)
 
 
+@rule("Where")
+def take_known_choice(g: Rewriter, node: Node) -> Value | None:
+    condition, if_true, if_false = node.reads()
+    if condition.scalar is None or not node.has_proven_shapes:
+        return None
+    return g.Expand(if_true if condition.scalar else if_false, g.sizes(node.output.shape))
+
+
 @rule("If")
 def take_known_branch(g: Rewriter, node: Node) -> Sequence[Value] | None:
     condition = node.inputs[0] and node.inputs[0].scalar

@@ -151,8 +151,8 @@ def _visible(g: Builder, mask: Value, batch: Value, queries: Value, keys: Value)
 def _between(g: Builder, bounds: Value, batch: Value, keys: Value) -> Any:
     """`bounds` has where each sequence ends and then, if it is twice that long, where it starts."""
     ends = g.Slice(bounds, [0], batch)
-    has_starts = g.Equal(g.Shape(bounds), g.Mul(batch, 2))
-    starts = g.Where(has_starts, g.Slice(bounds, g.Neg(batch), g.Shape(bounds)), 0)
+    has_only_ends = g.Equal(g.Shape(bounds), batch)
+    starts = g.Where(has_only_ends, 0, g.Slice(bounds, g.Neg(batch), g.Shape(bounds)))
     positions = count_to(g, keys)
     return g.And(
         g.GreaterOrEqual(positions, g.Unsqueeze(starts, [1])),
