@@ -15,6 +15,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, TypeAlias
 
+MAX_RANK = 64
+"""numpy's own limit."""
+
 _symbol_numbers = itertools.count()
 
 

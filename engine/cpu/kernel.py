@@ -32,7 +32,6 @@ ELEMENTS_PER_TASK = 4096
 """Enough light work to be worth handing to another thread."""
 
 _LONGEST_UNROLLED = 3
-_BETWEEN_POLLS = 2**20  # elements
 
 
 @dataclass(frozen=True)
@@ -159,17 +158,6 @@ class Task(Function):
     def poll(self) -> None:
         """End this task if the run must stop. For a loop that can make one task last seconds."""
         self.return_if(must_stop(self, Pointer.at(self._bases[METER], INT64)))
-
-    def polling(self, count: Index, within: Index) -> Iterator[tuple[Index, Index]]:
-        """Cut `count` into (start, length), and poll between them if the whole job is long."""
-        if isinstance(within, int) and within <= _BETWEEN_POLLS:
-            yield 0, count
-            return
-        is_short = isinstance(count, int) and count <= _BETWEEN_POLLS
-        for start in [0] if is_short else self.range(0, count, _BETWEEN_POLLS):
-            with self.when(self.index(within) > _BETWEEN_POLLS):
-                self.poll()
-            yield start, count if is_short else smaller(count - start, _BETWEEN_POLLS)
 
     def share(self, *cuts: Blocks) -> list[tuple[Index, Index]]:
         """This task's (begin, end) in each range. Neighbouring tasks differ in the last one."""

@@ -39,7 +39,10 @@ class Builder:
         if dtype is None and not isinstance(value, np.ndarray | np.generic):
             dtype = _PYTHON_DTYPES.get(np.asarray(value).dtype.kind)
         with np.errstate(over="ignore"):
-            return Value.of(read_only(np.asarray(value, dtype)))
+            array = np.asarray(value, dtype)
+        if array.dtype.hasobject and not all(isinstance(item, str) for item in array.flat):
+            raise TypeError("text stands where numbers are needed")
+        return Value.of(read_only(array))
 
     def _call(
         self,

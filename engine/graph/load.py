@@ -10,13 +10,13 @@ from typing import Any
 
 from onnx import GraphProto, TypeProto, ValueInfoProto
 
-from engine.dims import Dim, new_symbol
+from engine.dims import MAX_RANK, Dim, new_symbol
 from engine.errors import ModelError
 from engine.graph.ir import Graph, Value
 from engine.graph.loading.axis_names import axis_names, naming_axes
 from engine.graph.loading.files import Bytes, ExternalData, Source, opened, page_out, read
 from engine.graph.loading.importer import Importer, live_graph
-from engine.graph.loading.scope import Scope
+from engine.graph.loading.scope import MAX_DEPTH, Scope
 from engine.graph.loading.source import parse
 from engine.graph.loading.survey import Survey
 from engine.graph.loading.tensors import TensorReader, external_locations
@@ -53,7 +53,9 @@ def refusing_depth() -> Iterator[None]:
     try:
         yield
     except RecursionError:
-        raise ModelError("the model's functions or subgraphs are nested too deeply") from None
+        raise ModelError(
+            f"the model's functions or subgraphs are nested too deeply; the limit is {MAX_DEPTH}"
+        ) from None
 
 
 @refusing_depth()
@@ -151,6 +153,8 @@ def _describe(name: str, proto: TypeProto) -> ValueSpec:
     if inner.HasField("map_type"):
         traits.setdefault("kind", "map")
         traits["key_dtype"], inner = numpy_dtype(inner.map_type.key_type), inner.map_type.value_type
+    if (rank := len(inner.tensor_type.shape.dim)) > MAX_RANK:
+        raise ModelError(f"{name!r} has rank {rank}; the limit is {MAX_RANK}")
     if not inner.tensor_type.elem_type:
         raise ModelError(
             f"{name!r} has {type_name(proto) or 'no known'} type, which is unsupported"

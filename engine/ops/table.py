@@ -14,6 +14,9 @@ from engine.ops.namespace import Namespace
 Function = TypeVar("Function", bound=Callable[..., Any])
 ShapeRule = Callable[..., Shape | list[Shape]]
 
+REFUSALS = (ValueError, IndexError, ArithmeticError, TypeError)
+"""How a function, or numpy within it, refuses values, sizes or types that no schema rules out."""
+
 _FEW = 1024
 _LISTED_BYTES = 40  # of a number in a list
 

@@ -54,7 +54,7 @@ def allocate(size: int) -> HostArray:
     else:
         boundary, memory = _HUGE_PAGE, _new_pages(size + 2 * _HUGE_PAGE)
     start = -memory.ctypes.data % boundary
-    return memory[start : start + size]
+    return np.frombuffer(memory.data[start : start + size], np.uint8)
 
 
 def _new_pages(size: int) -> HostArray:

@@ -134,7 +134,7 @@ class _Planner:
         stretched = [node.output.operand for node in nodes if node.name in _STRETCHING]
         sizes = [product(x.shape) * x.dtype.itemsize for x in stretched]
         if large := [size for size in sizes if not isinstance(size, int) or size > _SMALL]:
-            self._add(StretchCheck(evaluator(self._symbols.known, large)), [], [])
+            self._add(StretchCheck(evaluator(self._symbols.known, large)), [], [], NUMPY)
 
     def _add_node(self, node: Node) -> None:
         xp = self._placement.namespace(node)

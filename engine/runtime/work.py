@@ -31,12 +31,12 @@ class Work(Memo[tuple[Any, ...], int | None]):
 
     def __init__(self, graph: Graph) -> None:
         self._evaluate = None
-        if any(x.shape is None or x.dtype is None or x.dtype.hasobject for x in graph.inputs):
+        if not all(_is_known(x) and x.dtype != "O" for x in graph.inputs):
             return
         symbols = Symbols(graph.guards)
         self._measure = symbols.measure(graph.inputs)
         costs = [cost for node in graph.nodes if (cost := _cost(node)) is not None]
-        costs += [_bytes(value) for value in graph.outputs if value.shape is not None]
+        costs += [_bytes(value) for value in graph.outputs if _is_known(value)]
         needed = symbols_in([*costs, *(guard.dim for guard in graph.guards)])
         if len(costs) == len(graph.nodes) + len(graph.outputs) and {*needed} <= {*symbols.known}:
             self._evaluate = evaluator(symbols.known, costs)
@@ -54,7 +54,7 @@ class Work(Memo[tuple[Any, ...], int | None]):
 
 
 def _cost(node: Node) -> Dim | None:
-    if not node.has_proven_shapes:
+    if not node.has_proven_shapes or not all(map(_is_known, node.outputs)):
         return None
     # Text is bounded only where it is moved by reference, as a classifier's labels are.
     if node.name not in _PICKING and any(x.dtype == "O" for x in [*node.reads(), *node.outputs]):
@@ -81,6 +81,10 @@ def _arithmetic(node: Node) -> Dim | None:
         case "inferd.Forest":  # no row can visit more than every leaf weight and branch
             return shapes[2][0] * (product(shapes[0]) + product(shapes[5]))
     return None
+
+
+def _is_known(value: Value) -> bool:
+    return value.dtype is not None and value.shape is not None
 
 
 def _size(value: Value) -> Dim:

@@ -145,6 +145,7 @@ class Attention(Kernel):
             query_rows[lane] = lane
 
         for first in k.range(*queries, lanes):
+            k.poll()
             count = smaller(queries[1] - first, lanes)
             emit_pack(
                 k,

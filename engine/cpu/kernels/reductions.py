@@ -151,11 +151,8 @@ class Reduce(RowKernel):
         total = Total(k, self.reduction, lanes, terms)
         outer, run, symbolic_steps = self.reduced.peel()
         steps = [k.size(step) for step in symbolic_steps]
-        # An expanded input takes no memory, so nothing else bounds the length of a task.
-        pieces = ((at, *piece) for at in k.nest(outer) for piece in k.polling(k.size(run), terms))
-        for outer_offsets, done, count in pieces:
-            origins = zip(starts, outer_offsets, steps, strict=True)
-            runs = [start + offset + done * step for start, offset, step in origins]
+        for outer_offsets in k.nest(outer):
+            runs = [start + offset for start, offset in zip(starts, outer_offsets, strict=True)]
 
             def factors(i: Index, lanes: int, strides: Sequence[Index]) -> list[Expr]:
                 places = (start + i * step for start, step in zip(runs, steps, strict=True))
@@ -167,13 +164,13 @@ class Reduce(RowKernel):
                     reduce_row(
                         k,
                         self.reduction,
-                        count,
+                        k.size(run),
                         lambda i, n: reduce(operator.mul, factors(i, n, steps)),
                     )
                 )
                 total.settle()
                 continue
-            for first, length in total.stretches(count, _LONGEST_CHAIN):
+            for first, length in total.stretches(k.size(run), _LONGEST_CHAIN):
                 for i in k.repeat(length):
                     total.include(*factors(first + i, lanes, strides))
         return total.value

@@ -27,6 +27,15 @@ _ATTRIBUTE_DTYPES = {
     AttributeProto.STRINGS: object,
 }
 
+_KINDS = {
+    "int": [AttributeProto.INT],
+    "float": [AttributeProto.FLOAT, AttributeProto.INT],
+    "str": [AttributeProto.STRING],
+    "Sequence[int]": [AttributeProto.INTS],
+    "Sequence[float]": [AttributeProto.FLOATS, AttributeProto.INTS],
+    "Sequence[str]": [AttributeProto.STRINGS],
+}
+
 
 class Arguments(NamedTuple):
     inputs: list[Value | None]
@@ -76,6 +85,8 @@ def bind_arguments(
     defaults = schema.defaults if schema else {}
     for name, attribute in {**defaults, **call.attributes}.items():
         if name in attributes:
+            if not schema:
+                _check_kind(call, operator, name, attribute)
             attributes[name] = None if name in supplied else decode(attribute, tensors)
         elif name in positional:
             index = list(positional).index(name)
@@ -94,6 +105,16 @@ def bind_arguments(
         if value is None and required and not schema:
             raise call.error(f"input '{name}' is required")
     return Arguments(inputs, attributes)
+
+
+def _check_kind(call: Call, operator: Operator, name: str, attribute: AttributeProto) -> None:
+    """Where onnx has no schema, the annotation of the function's parameter stands in for one."""
+    annotation = inspect.signature(operator.function).parameters[name].annotation
+    written = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
+    kinds = _KINDS.get(written.removeprefix("collections.abc.").removesuffix(" | None"), ())
+    if kinds and attribute.type not in kinds:
+        expected, given = map(AttributeProto.AttributeType.Name, (kinds[0], attribute.type))
+        raise call.error(f"attribute '{name}' must be of type {expected}, not {given}")
 
 
 @cache

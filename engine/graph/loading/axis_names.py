@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from engine.errors import ModelError
 from engine.graph.ir import Value
+from engine.ops.table import REFUSALS
 from engine.signature import ValueSpec
 
 _SYMBOL = re.compile(r"""(?<![\w'"])s\d+(?![\w'"])""")  # The model's own text is in quotes.
@@ -26,7 +27,7 @@ def naming_axes(names: Mapping[str, str]) -> Iterator[None]:
     try:
         yield
     except ModelError as error:
-        if isinstance(error.__cause__, ValueError | IndexError):
+        if isinstance(error.__cause__, REFUSALS):
             reason = str(error.__cause__)
             named = _SYMBOL.sub(lambda symbol: names.get(symbol.group(), "?"), reason)
             error.args = (str(error).replace(reason, named),)

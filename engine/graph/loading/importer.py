@@ -23,8 +23,11 @@ from engine.graph.loading.scope import Scope
 from engine.graph.loading.survey import Functions, local_function
 from engine.graph.loading.tensors import TensorReader
 from engine.graph.loading.types import Types, type_name, without_shapes
+from engine.meter import current
 from engine.ops.namespace import HostArray
-from engine.ops.table import Operator
+from engine.ops.table import REFUSALS, Operator
+
+_DECODED = 8  # bytes of Python's objects for each byte of an attribute
 
 
 class Importer:
@@ -64,6 +67,8 @@ class Importer:
             inputs = [scope.find(name, label) for name in node.input]
             wanted = [bool(name) for name in node.output]
             call = Call.trimmed(definition, inputs, scope.attributes_of(node), wanted, label)
+            if scope.caller:  # Each call of a function makes its attributes again.
+                current().charge(_DECODED * sum(a.ByteSize() for a in call.attributes.values()))
             if function := local_function(self._functions, node, definition):
                 inner = replace(scope, caller=scope.caller or label)
                 scope.define(node.output, self._inline(call, function, {}, inner))
@@ -93,13 +98,10 @@ class Importer:
             if schema and schema.has_body:
                 body = self._schema_body(call, schema)
                 return self._inline(call, body, schema.defaults, replace(scope, label=call.label))
-        except ValueError as error:
-            raise call.error(error) from error
         except TypeError as error:
-            if schema:
-                raise
-            # No schema has vouched for the attributes, so the model is the likely cause.
             raise call.error(f"an input or attribute has the wrong type: {error}") from error
+        except REFUSALS as error:
+            raise call.error(error) from error
         raise UnsupportedModelError(f"{call.label} needs {call.definition}, which is unsupported")
 
     def _emit(self, call: Call, operator: Operator, scope: Scope) -> list[Value]:
@@ -164,6 +166,7 @@ class Importer:
             arguments={**own_defaults, **defaults, **call.attributes},
             label=caller.label,
             caller=caller.caller,
+            depth=caller.depth + 1,
         )
         scope.define(function.input, chain(call.inputs, repeat(None)))
         self._nodes(function.node, scope)

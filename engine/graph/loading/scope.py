@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from onnx import AttributeProto, NodeProto
 
@@ -12,6 +12,9 @@ from engine.graph.ir import Node, Value
 from engine.graph.loading.schemas import Opsets
 from engine.graph.loading.types import Types
 from engine.ops.namespace import HostArray
+
+MAX_DEPTH = 64
+"""Of functions and subgraphs within each other."""
 
 
 @dataclass
@@ -27,12 +30,17 @@ class Scope:
     """That of the model's own node, inside the expansion of a standard operator."""
     caller: str | None = None
     """The label of the node that called the enclosing function of the model's."""
+    depth: int = 0
     values: dict[str, Value | None] = field(default_factory=dict)
     captures: dict[Value, Value] = field(default_factory=dict)
     """For each value read from an outer graph, the extra input that stands for it."""
 
+    def __post_init__(self) -> None:
+        if self.depth > MAX_DEPTH:
+            raise RecursionError
+
     def subgraph(self) -> Scope:
-        return Scope(self.types, self.opsets, [], self, self.arguments, self.label, self.caller)
+        return replace(self, nodes=[], outer=self, depth=self.depth + 1, values={}, captures={})
 
     def define(self, names: Iterable[str], values: Iterable[Value | None]) -> None:
         for name, value in zip(names, values, strict=False):

@@ -12,7 +12,7 @@ from engine.graph.loading.schemas import NEWEST_OPSETS, Definition, Opsets, defi
 from engine.graph.loading.source import require_text
 from engine.ops.private import PRIVATE
 
-MAX_NODES = 1_000_000
+MAX_NODES = 200_000
 """The most nodes that a model may have once its own functions are expanded."""
 
 FunctionKey: TypeAlias = tuple[str, str, str]

@@ -6,11 +6,13 @@ from collections.abc import Iterable
 import numpy as np
 from onnx import SparseTensorProto, TensorProto, numpy_helper
 
+from engine.dims import MAX_RANK
 from engine.errors import ModelError
 from engine.graph.loading.files import ExternalData
 from engine.graph.loading.source import require_text
 from engine.graph.loading.types import numpy_dtype
 from engine.ops.namespace import HostArray
+from engine.ops.table import REFUSALS
 
 MAX_SPARSE_BYTES = 2**31
 """What a sparse tensor may take once dense: as much as a model file could have held."""
@@ -44,12 +46,14 @@ class TensorReader:
     def read(self, tensor: TensorProto | SparseTensorProto) -> HostArray:
         name = tensor.name if isinstance(tensor, TensorProto) else tensor.values.name
         try:
+            if len(tensor.dims) > MAX_RANK:
+                raise ValueError(f"it has rank {len(tensor.dims)}; the limit is {MAX_RANK}")
             if min(tensor.dims, default=0) < 0:
                 raise ValueError(f"its shape {list(tensor.dims)} has a negative size")
             if isinstance(tensor, SparseTensorProto):
                 return read_only(self._densify(tensor))
             return read_only(self._decode(tensor))
-        except (ValueError, IndexError) as error:
+        except REFUSALS as error:
             raise ModelError(f"tensor {name!r} cannot be read: {error}") from error
 
     def _decode(self, tensor: TensorProto) -> HostArray:

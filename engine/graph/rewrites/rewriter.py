@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -157,8 +158,9 @@ class Rewriter:
             if self._always_runs:
                 raise ModelError(f"{node.label}: {error}") from error
         for function in _RULES[node.name]:
-            if (results := function(self, node)) is not None:
-                return [results] if isinstance(results, Value) else list(results)
+            with suppress(OverflowError):  # from an absurd size, which the run will refuse
+                if (results := function(self, node)) is not None:
+                    return [results] if isinstance(results, Value) else list(results)
         bodies = {
             name: _rewrite_body(body, self.keeps_float16) for name, body in node.subgraphs.items()
         }

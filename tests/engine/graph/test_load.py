@@ -42,7 +42,7 @@ def function(definition):
         ("y = com.microsoft.QuickGelu <beta = 1.0> (x)", "attribute 'beta' = 1.0 is not supported"),
         ("y = com.microsoft.FusedGemm(x)", "input 'b' is required"),
         ("y = com.microsoft.FusedMatMul <alpha = [1, 2]> (x, x, x)", "inputs must be at most 2"),
-        ('y = com.microsoft.QuickGelu <alpha = "big"> (x)', r"com.microsoft.QuickGelu-1.*'big'"),
+        ('y = com.microsoft.QuickGelu <alpha = "big"> (x)', r"QuickGelu-1.*FLOAT, not STRING"),
         ("y, z = com.microsoft.Gelu(x)", "cannot give output 1"),
     ],
 )
@@ -127,7 +127,11 @@ def test_recursion_is_refused():
 
 @pytest.mark.parametrize(
     ("depth", "body", "cause"),
-    [(40, "t = my.F{0}(a) b = my.F{0}(t)", "the limit is"), (2000, "b = my.F{0}(a)", "too deeply")],
+    [
+        (40, "t = my.F{0}(a) b = my.F{0}(t)", "the limit is 200,000"),
+        (64, "b = my.F{0}(a)", "too deeply; the limit is 64"),
+        (2000, "b = my.F{0}(a)", "too deeply"),
+    ],
 )
 def test_functions_cannot_expand_without_bound(depth, body, cause):
     functions = [function(f"F{n}(a) => (b) {{ {body.format(n + 1)} }}") for n in range(depth)]
