@@ -109,7 +109,7 @@ def _compile(source: Source, backend: Backend, may_pack_tokens: bool = True) -> 
     loaded = load(*source)
     signature = loaded.signature
     with naming_axes(axis_names(signature.inputs, loaded.graph.inputs)):
-        rewriting = Rewriting(loaded.graph, backend.keeps_float16)
+        rewriting = Rewriting(loaded.graph, backend.keeps_float16, backend.multiplies_bytes)
         may_pack_tokens &= backend.packs_tokens
         graph, batching = finish_with_batching(rewriting, signature, may_pack_tokens)
     packs_tokens = any(node.name == "inferd.RealTokens" for node in graph.nodes)

@@ -25,6 +25,10 @@ class CpuBackend:
     keeps_float16: ClassVar[bool] = False
     packs_tokens: ClassVar[bool] = True
 
+    @property
+    def multiplies_bytes(self) -> bool:
+        return self.target.multiplies_bytes
+
     def plan(self, graph: Graph, has_kernels: bool = True) -> Plan:
         return Plan(graph, NUMPY, self if has_kernels else None)
 

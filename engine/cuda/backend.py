@@ -26,6 +26,7 @@ class CudaBackend:
     gpu: Gpu
 
     keeps_float16: ClassVar[bool] = True
+    multiplies_bytes: ClassVar[bool] = False
     packs_tokens: ClassVar[bool] = False
     """The count of real tokens would differ from run to run, and no graph be replayed."""
 

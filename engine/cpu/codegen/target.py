@@ -31,6 +31,11 @@ class Target:
         return 16 if self.is_x86 and self.lanes < 16 else 32
 
     @property
+    def multiplies_bytes(self) -> bool:
+        """Whether it has VNNI, in either encoding."""
+        return self.has("avxvnni") or (self.has("avx512vnni") and self.has("avx512vl"))
+
+    @property
     def converts_float16(self) -> bool:
         """Without this, LLVM would call a support library that is not there."""
         return self.is_arm or self.has("f16c")

@@ -11,7 +11,7 @@ from engine.cpu.codegen.values import INT64, Expr, Index, Pointer, smaller
 from engine.cpu.kernel import Blocks, Kernel, Task
 from engine.cpu.kernels import tiles
 from engine.cpu.kernels.epilogue import Store
-from engine.cpu.kernels.multipliers import operand_types
+from engine.cpu.kernels.multipliers import sum_type
 from engine.dims import Dim, ceil_divide, maximum, typical
 from engine.ops.namespace import HostArray
 from engine.runtime.epilogue import Epilogue
@@ -167,7 +167,7 @@ class MatMul(Kernel):
         tap_count = _tabulate(k, k.nest(self.taps), [taps])
         width, depth = self.width, k.size(self.depth)
         pace = tiles.prefetch_pace(width, row_count)
-        tile = k.stack(operand_types(self.panels.buffer.dtype)[1], tiles.ROWS * width)
+        tile = k.stack(sum_type(self.a.buffer.dtype), tiles.ROWS * width)
 
         a, panel_depth = k.pointer(self.a) + a_offset, tap_count * depth
         prefetched = tap_count * tiles.prefetched_by_tile(depth, pace)

@@ -11,7 +11,7 @@ from engine.cpu.codegen.function import Function
 from engine.cpu.codegen.jit import MachineCode
 from engine.cpu.codegen.target import Target
 from engine.cpu.codegen.values import FLOAT32, INT64, DType, Expr, Index, Pointer, larger, smaller
-from engine.cpu.kernels.multipliers import multiply_add, operand_types, terms_per_lane
+from engine.cpu.kernels.multipliers import multiply_add, sum_type, terms_per_lane
 from engine.dims import Dim
 
 ROWS = 6
@@ -53,12 +53,16 @@ class Product:
         self, f: Function, count: Index, ahead: Pointer | None = None, pace: Index = 0
     ) -> None:
         """Compute `count` rows, prefetching from `ahead` at a `prefetch_pace`."""
-        code = _compile(write_tiles, f.target, self.width, self.step, self.panel.dtype)
+        code = _compile(
+            write_tiles, f.target, self.width, self.step, self.panel.dtype, self.a.dtype
+        )
         f.call(code, count, *self._arguments(f), self.panel if ahead is None else ahead, pace)
 
     def emit_one_row(self, f: Function, panels: Index) -> None:
         """Multiply the first row by up to `PANELS_FOR_ONE_ROW` adjacent panels, one to a line."""
-        code = _compile(write_one_row, f.target, self.width, self.step, self.panel.dtype)
+        code = _compile(
+            write_one_row, f.target, self.width, self.step, self.panel.dtype, self.a.dtype
+        )
         f.call(code, panels, *self._arguments(f))
 
     def _arguments(self, f: Function) -> list[Index | Pointer]:
@@ -84,34 +88,38 @@ def _compile(write: Callable[..., Function], *settings: Hashable) -> MachineCode
     return MachineCode(write(*settings))
 
 
-def write_one_row(target: Target, width: int, step: int, dtype: DType = FLOAT32) -> Function:
+def write_one_row(
+    target: Target, width: int, step: int, dtype: DType = FLOAT32, row_type: DType = FLOAT32
+) -> Function:
     """Nothing is prefetched: on plain streams the processor does better alone."""
-    (row_type, sum_type), terms = operand_types(dtype), terms_per_lane(target, dtype)
-    f = Function(target, [None, row_type, INT64, INT64, None, None, dtype, sum_type])
+    sums_type, terms = sum_type(row_type), terms_per_lane(target, row_type)
+    f = Function(target, [None, row_type, INT64, INT64, None, None, dtype, sums_type])
     count, a, rows, taps, tap_count, depth, panel, out = f.parameters
     numbers = [smaller(number, count - 1) for number in range(PANELS_FOR_ONE_ROW)]
-    sums = [f.variable(f.constant(0, sum_type, width)) for _ in numbers]
+    sums = [f.variable(f.constant(0, sums_type, width)) for _ in numbers]
     for tap in f.range(tap_count):
         source = a + taps[tap] + rows[0]
         streams = [panel + (number * tap_count + tap) * depth * width for number in numbers]
         for d in f.range(0, depth, terms):
             for weights, total in zip(streams, sums, strict=True):
                 b = (weights + d * width).load(terms * width)
-                total.value = multiply_add(source + d * step, b, total.value)
+                total.value = multiply_add(target, source + d * step, b, total.value)
     for number, total in zip(numbers, sums, strict=True):
         (out + number * width).store(total.value)
     return f
 
 
-def write_tiles(target: Target, width: int, step: int, dtype: DType = FLOAT32) -> Function:
+def write_tiles(
+    target: Target, width: int, step: int, dtype: DType = FLOAT32, row_type: DType = FLOAT32
+) -> Function:
     """`dtype` is the panel's."""
-    (row_type, sum_type), terms = operand_types(dtype), terms_per_lane(target, dtype)
-    f = Function(target, [None, row_type, INT64, INT64, None, None, dtype, sum_type, dtype, None])
+    sums_type, terms = sum_type(row_type), terms_per_lane(target, row_type)
+    f = Function(target, [None, row_type, INT64, INT64, None, None, dtype, sums_type, dtype, None])
     count, a, rows, taps, tap_count, depth, panel, out, ahead, pace = f.parameters
     prefetched = f.variable(0)
 
     def tile(first: Expr, height: int) -> None:
-        sums = [f.variable(f.constant(0, sum_type, width)) for _ in range(height)]
+        sums = [f.variable(f.constant(0, sums_type, width)) for _ in range(height)]
         for tap in f.range(tap_count):
             sources = [a + taps[tap] + rows[first + row] for row in range(height)]
             weights = panel + tap * depth * width
@@ -124,7 +132,9 @@ def write_tiles(target: Target, width: int, step: int, dtype: DType = FLOAT32) -
                 for u in range(0, span, terms):
                     b = (weights + d * width + u * width).load(terms * width)
                     for source, total in zip(sources, sums, strict=True):
-                        total.value = multiply_add(source + d * step + u * step, b, total.value)
+                        total.value = multiply_add(
+                            target, source + d * step + u * step, b, total.value
+                        )
         for row, total in enumerate(sums):
             (out + first * width + row * width).store(total.value)
 

@@ -1,4 +1,4 @@
-"""Laying integer weights out for the tile, whose lanes may each sum a pair along the depth."""
+"""Laying integer weights out for the tile, whose lanes may each sum 2 or 4 along the depth."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from engine.cpu.codegen.values import DType
 from engine.cpu.kernels import tiles
 from engine.cpu.kernels.matmul import pack_into
 from engine.cpu.kernels.multipliers import INT16, terms_per_lane
@@ -31,10 +32,14 @@ def missing_from_pairs(depth: Dim) -> Dim:
 
 
 def packed_integers(
-    c: CpuContext, key: Hashable, shape: Shape, matrices: Callable[[], HostArray]
+    c: CpuContext,
+    key: Hashable,
+    shape: Shape,
+    matrices: Callable[[], HostArray],
+    rows: DType = INT16,
 ) -> View:
     """Constant `[..., depth, columns]` as panels. They stay bytes if their values allow."""
-    weights, terms = matrices(), terms_per_lane(c.target, INT16)
+    weights, terms = matrices(), terms_per_lane(c.target, rows)
     dtype = np.int8 if weights.min() >= -128 and weights.max() <= 127 else INT16
     panel_shape = _panel_shape(c, shape)
     width = _panel_width(c, shape[-1])
@@ -45,7 +50,7 @@ def packed_integers(
         for term in range(terms):
             pack_into(out[term::terms], whole[..., term::terms, :], width)
 
-    return c.prepared(key, panel_shape, fill, dtype)
+    return c.prepared((key, terms), panel_shape, fill, dtype)
 
 
 def pack_integers(c: CpuContext, matrices: View) -> View:

@@ -13,13 +13,14 @@ from engine.cpu.lowering.integer_panels import (
 from engine.cpu.lowering.products import multiply
 from engine.dims import maximum, product
 from engine.graph.ir import Node
+from engine.graph.rewrites.quantization import is_byte_product
 from engine.lowering.movement import padded
 from engine.ops.private import PRIVATE
 from engine.runtime.epilogue import Epilogue
 from engine.runtime.view import View
 
 
-@lowers("MatMulInteger", when=is_centered)
+@lowers("MatMulInteger", when=lambda node: is_centered(node) or is_byte_product(node))
 def matmul_integer(c: CpuContext, node: Node) -> None:
     left, right = node.reads()
     a = c.view(left)
@@ -27,7 +28,7 @@ def matmul_integer(c: CpuContext, node: Node) -> None:
         a = padded(c, a, [*[(0, 0)] * (a.ndim - 1), (0, spare)], 0, range(a.ndim))
     if (constant := right.constant) is not None:
         matrices = constant if constant.ndim > 1 else constant[:, None]
-        panels = packed_integers(c, right, matrices.shape, lambda: matrices)
+        panels = packed_integers(c, right, matrices.shape, lambda: matrices, a.dtype)
     else:
         b = c.view(right)
         panels = pack_integers(c, b if b.ndim > 1 else b.insert_axes(1, (1,)))

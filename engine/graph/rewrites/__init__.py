@@ -16,8 +16,12 @@ for _module in pkgutil.iter_modules(__path__, f"{__name__}."):
 class Rewriting:
     """A graph once the rules have run, and before any of its rows are skipped."""
 
-    def __init__(self, graph: Graph, keeps_float16: bool = False) -> None:
-        self._g = g = Rewriter(always_runs=True, keeps_float16=keeps_float16)
+    def __init__(
+        self, graph: Graph, keeps_float16: bool = False, multiplies_bytes: bool = False
+    ) -> None:
+        self._g = g = Rewriter(
+            always_runs=True, keeps_float16=keeps_float16, multiplies_bytes=multiplies_bytes
+        )
         inputs = [Value(x.dtype, x.shape) for x in graph.inputs]
         self.graph = g.graph(inputs, g.inline(graph, inputs))
         self.attentions = masked_attentions(self.graph)
@@ -30,6 +34,6 @@ class Rewriting:
         return skip_unused_rows(self._g, graph)
 
 
-def rewrite(graph: Graph, packs_tokens: bool = True) -> Graph:
+def rewrite(graph: Graph, multiplies_bytes: bool = False) -> Graph:
     """An equivalent graph, for the inputs that pass its guards."""
-    return Rewriting(graph).finish(packs_tokens)
+    return Rewriting(graph, multiplies_bytes=multiplies_bytes).finish()

@@ -31,6 +31,41 @@ def broadcast_parameters(g: Rewriter, node: Node) -> list[Value] | None:
     return g.add(operator, [x, *aligned], attributes, like=node.outputs)
 
 
+def is_byte_product(node: Node) -> bool:
+    """Whether it is unsigned bytes times constant signed ones, in fours and with no zero point."""
+    a, b, *zero_points = node.inputs
+    if not (a and b and b.constant is not None) or node.name != "MatMulInteger" or any(zero_points):
+        return False
+    is_in_fours = b.constant.ndim == 2 and b.constant.size > 0 and len(b.constant) % 4 == 0
+    return (a.dtype, b.dtype) == (np.uint8, np.int8) and is_in_fours
+
+
+@rule("MatMulInteger")
+def multiply_bytes(g: Rewriter, node: Node) -> Value | None:
+    """`(a - zero) b` as `a b - zero * sum(b)`, which is the same even if int32 wraps around."""
+    a, b, a_zero, b_zero = node.inputs
+    if not (g.multiplies_bytes and a and b and node.has_proven_shapes) or is_byte_product(node):
+        return None
+    if a.dtype not in _CODES or b.dtype not in _CODES or b.constant is None:
+        return None
+    centered = _centered(g, b, b_zero, -1)
+    weights = centered and centered.constant
+    if weights is None or weights.ndim != 2 or not weights.size or len(weights) % 4:
+        return None
+    zero = _along(g, a_zero, -2, a.operand.shape) if a_zero else Value.of(np.zeros((), a.dtype))
+    if zero is None or weights.min() < -128 or weights.max() > 127:
+        return None
+
+    zero = g.Cast(zero, to=TensorProto.INT32)
+    if a.dtype == np.int8:
+        a = g.Cast(g.Add(g.Cast(a, to=TensorProto.INT16), 128), to=TensorProto.UINT8)
+        zero = g.Add(zero, 128)
+    inputs = [a, Value.of(weights.astype(np.int8)), None, None]
+    (sums,) = g.add(node.operator, inputs, node.attributes, like=node.outputs)
+    correction = g.Mul(zero, Value.of(weights.sum(axis=0, dtype=np.int32)))
+    return g.reshape(g.Sub(sums, correction), node.output.operand.shape)
+
+
 @rule("MatMulInteger", "ConvInteger")
 def subtract_zero_points(g: Rewriter, node: Node) -> list[Value] | None:
     """Codes less their zero point fit int16, and then padding is zero and sums need no correction.
@@ -39,6 +74,8 @@ def subtract_zero_points(g: Rewriter, node: Node) -> list[Value] | None:
     """
     a, b, a_zero, b_zero = node.inputs
     if not (a and b and node.has_proven_shapes and a.dtype in _CODES and b.dtype in _CODES):
+        return None
+    if g.multiplies_bytes and is_byte_product(node):
         return None
     a_axis, b_axis = (-2, -1) if node.name == "MatMulInteger" else (None, 0)
     if b_zero and b_zero.constant is not None and not b_zero.constant.any():

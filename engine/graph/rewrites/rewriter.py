@@ -34,7 +34,7 @@ _RULES: defaultdict[str, list[Rule]] = defaultdict(list)
 _FREE_ELEMENTS, _GROWTH = 2**18, 8
 _ABSURD = 2**48  # elements. Generated code counts in 64 bits.
 _SHARE_FOR_GROWTH = 1 / 16  # of the memory that loading may take, lest fold after fold fill it
-_FOLD_SECONDS, _FOLD_BYTES = 4e-6, 256  # what one fold may take, for each element that it may make
+_FOLD_SECONDS, _FOLD_BYTES = 2e-5, 256  # what one fold may take, for each element that it may make
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:
@@ -61,8 +61,11 @@ def made_by(value: Value | None, *names: str) -> Node | None:
 class Rewriter:
     """Rules write with a method for each operator, as in `g.Mul(x, 0.5)`."""
 
-    def __init__(self, always_runs: bool, keeps_float16: bool = False) -> None:
+    def __init__(
+        self, always_runs: bool, keeps_float16: bool = False, multiplies_bytes: bool = False
+    ) -> None:
         self.assume, self.keeps_float16 = Assumptions(), keeps_float16
+        self.multiplies_bytes = multiplies_bytes
         self._always_runs = always_runs
         self._nodes: list[Node] = []
         self._seen: dict[Hashable, list[Value]] = {}
@@ -283,4 +286,4 @@ def _value_identity(value: Value | None) -> Hashable:
     """Exporters write the same small constant again for each use."""
     if value is None or value.contents is None or value.contents.size > 8:
         return value
-    return value.dtype, value.shape, repr(value.contents.tolist())
+    return value.dtype, value.shape, repr(value.contents.ravel().tolist())

@@ -74,7 +74,7 @@ class Compiled:
     def __init__(self, proto, lanes=None, target=None):
         self.target = target or replace(host(), lanes=lanes or host().lanes)
         self._loaded = load(*read(proto.SerializeToString(), None))
-        self.graph = rewrite(self._loaded.graph)
+        self.graph = rewrite(self._loaded.graph, self.target.multiplies_bytes)
         self.launches, self.steps, self._stages = [], [], []
         consumers = self.graph.consumers()
         for is_native, groups in CpuBackend(1, self.target).stages(self.graph):

@@ -11,6 +11,7 @@ from engine.cpu.codegen import jit
 from engine.cpu.codegen.target import Target, host
 from engine.cpu.kernels import tiles
 from engine.cpu.kernels.extremes import BLOCK
+from engine.cpu.kernels.multipliers import INT16
 from tests.engine.cpu.harness import LANES, Compiled, check
 from tests.engine.cpu.sketch import ODD, SMALL, Sketch
 from tests.engine.models import assert_same, model, node_model
@@ -187,7 +188,7 @@ def test_llvm_finds_the_widening_multiply(triple, cpu, lanes, instruction, dtype
     target = Target(triple, cpu, "+sse2" if "x86" in triple else "+neon", lanes)
     machine = jit._machine(target)
     monkeypatch.setattr(machine, "emit_object", lambda code: machine.emit_assembly(code).encode())
-    function = tiles.write_tiles(target, tiles.panel_width(target, 999), 1, np.dtype(dtype))
+    function = tiles.write_tiles(target, tiles.panel_width(target, 999), 1, np.dtype(dtype), INT16)
     code = jit.object_code(function).decode()
     assert instruction in code
     assert "pmulld" not in code
