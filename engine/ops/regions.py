@@ -21,6 +21,8 @@ LARGEST_REGION = 4
 SMALL_SIDE = 64
 """A smaller image counts as this large, since no region of that size is much work."""
 
+_BOXES_AT_ONCE = 128  # which are compared with each other in one go
+
 
 @op("RoiAlign", host=["rois", "batch_indices"])
 def roi_align(
@@ -153,7 +155,8 @@ def non_max_suppression(
     for image, label in np.argwhere(eligible.any(axis=2)):
         ranked = best_first(scores[image, label], eligible[image, label])
         kept = suppress(corners[image], ranked, overlap, most)
-        selected.append(np.stack(np.broadcast_arrays(image, label, kept), axis=1))
+        selected.append(np.full((len(kept), 3), (image, label, 0), np.int64))
+        selected[-1][:, 2] = kept
     return xp.asarray(np.concatenate(selected))
 
 
@@ -164,16 +167,36 @@ def best_first(scores: HostArray, eligible: HostArray) -> HostArray:
 
 def suppress(corners: HostArray, ranked: HostArray, overlap: float, most: int) -> HostArray:
     """Up to `most` of the `ranked` boxes, less those that a better kept one overlaps too much."""
-    low, high = np.split(np.ascontiguousarray(corners[ranked].T), 2)
-    areas = (high - low).clip(0).prod(axis=0)
-    alive = np.ones(len(ranked), bool)
-    kept: list[int] = []
-    while len(kept) < most and alive.any():
-        best = int(alive.argmax())
-        kept.append(best)
-        one, rest = slice(best, best + 1), slice(best + 1, None)
-        sides = np.minimum(high[:, one], high[:, rest]) - np.maximum(low[:, one], low[:, rest])
-        shared = np.multiply(*np.maximum(sides, 0))
-        alive[best] = False
-        alive[rest] &= ~(shared / (areas[best] + areas[rest] - shared) > overlap)
-    return ranked[kept]
+    kept = ranked[:0]
+    for start in range(0, len(ranked), _BOXES_AT_ONCE):
+        if len(kept) >= most:
+            break
+        block = ranked[start : start + _BOXES_AT_ONCE]
+        if len(kept):
+            block = block[~_overlapping(corners[kept], corners[block], overlap).any(axis=0)]
+        survivors = _greedy(_overlapping(corners[block], corners[block], overlap))
+        kept = np.concatenate([kept, block[survivors[: most - len(kept)]]])
+    return kept
+
+
+def _overlapping(some: HostArray, others: HostArray, overlap: float) -> HostArray:
+    """For each pair of boxes, whether their intersection over union is above `overlap`."""
+    a, b = some.T[:, :, None], np.ascontiguousarray(others.T)[:, None, :]
+    sides = np.minimum(a[2:], b[2:])
+    sides -= np.maximum(a[:2], b[:2])
+    shared = np.multiply(*np.maximum(sides, np.zeros_like(b[:2]), out=sides))
+    union = np.add(*((x[2:] - x[:2]).clip(0).prod(axis=0) for x in (a, b)))
+    union -= shared
+    return np.greater(np.divide(shared, union, out=shared), overlap)
+
+
+def _greedy(overlapping: HostArray) -> list[int]:
+    """The boxes that no earlier survivor overlaps. Python's integers serve as sets of bits."""
+    rows = np.packbits(overlapping, axis=1, bitorder="little")
+    packed, width = rows.tobytes(), rows.shape[1]
+    survivors, dead = [], 0
+    for box in range(len(rows)):
+        if not dead >> box & 1:
+            survivors.append(box)
+            dead |= int.from_bytes(packed[box * width : (box + 1) * width], "little")
+    return survivors

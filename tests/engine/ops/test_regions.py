@@ -48,6 +48,17 @@ def test_non_max_suppression(draw):
     )
 
 
+@seeds(8)
+def test_non_max_suppression_of_many_boxes(draw):
+    agree(
+        "NonMaxSuppression",
+        boxes(draw, 700, 0, 6)[None],
+        draw.uniform(0, 1, 1, 2, 700).round(2),
+        np.array([draw.one(20, 130, 2**62)]),
+        f32([draw.one(0, 0.3, 0.8)]),
+    )
+
+
 def test_no_regions_give_no_rows():
     x = ramp(1, 2, 3, 3)
     assert apply("RoiAlign", x, ramp(0, 4), np.array([], np.int64)).shape == (0, 2, 1, 1)
