@@ -5,10 +5,11 @@ and refused once time is up (`cpu/allocator.py`). That leaves Python's own objec
 no array, and single calls that compute far more than they store.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -111,6 +112,11 @@ def checked(items: Iterable[Item]) -> Iterator[Item]:
 def expect_work(steps: int) -> None:
     """Before a call that nothing can interrupt: refuse it now if it may outlast the deadline."""
     current().limits.check(steps * _SECONDS_PER_STEP)
+
+
+def extent(array: Any) -> int:
+    """Its size. An empty one still costs something for each of its rows, once it is listed."""
+    return array.size or math.prod(length for length in array.shape if length)
 
 
 def charge_objects(count: int, contents: int = 0) -> None:

@@ -21,6 +21,7 @@ from engine.cuda.backend import CudaBackend
 from engine.devices import gpu_named
 from engine.errors import DeviceError, InputError
 from engine.limits import UNLIMITED, Limits
+from engine.meter import charge_objects
 from engine.runtime.arena import ARENAS
 from engine.runtime.footprint import footprint, mapped_bytes, require_deliverable
 from engine.runtime.plan import Plan
@@ -173,6 +174,7 @@ class Session:
 
 def _deliver(result: Any, is_new: bool, classes: Sequence[Any] | None) -> Any:
     if classes is not None:
+        charge_objects(result.size)
         return zip_map(classes, result)
     return result if is_new else _own(result)
 

@@ -11,13 +11,13 @@ from contextvars import Context
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from numpy._core import _multiarray_umath
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from engine.cpu.clock import must_stop
 from engine.cpu.codegen.function import Function
 from engine.cpu.codegen.jit import MachineCode
 from engine.cpu.codegen.target import Target, host
-from engine.cpu.codegen.values import INT64, Expr, Pointer
+from engine.cpu.codegen.values import INT64, Expr, Pointer, smaller
 from engine.errors import EngineError, LimitError
 from engine.limits import Limits
 from engine.meter import ALLOWED, METER, OBJECT_BYTES, RUN_NUMBER, USED, Meter
@@ -175,8 +175,8 @@ def _free() -> Function:
 
 def _admit(f: Function, handler: Pointer, size: Expr) -> None:
     """Return null, unless the run may have `size` more bytes."""
-    meter, cost = Pointer.at(handler[_METER], INT64), size + OBJECT_BYTES
-    f.return_if((size < 0) | (size > _LARGEST) | must_stop(f, meter))
+    meter, cost = Pointer.at(handler[_METER], INT64), smaller(size, _LARGEST) + OBJECT_BYTES
+    f.return_if((size < 0) | must_stop(f, meter))
     with f.when(meter[USED] + cost > meter[ALLOWED]):
         f.call(handler[_ASK], cost)
         f.return_if(meter[USED] + cost > meter[ALLOWED])

@@ -110,7 +110,8 @@ def _part(term: _Term, axis: int, half: slice) -> _Term:
     cuts = (
         half if own == axis and n > 1 else slice(None) for own, n in zip(axes, x.shape, strict=True)
     )
-    return x[*cuts, ...], axes
+    index: Any = (*cuts, ...)
+    return x[index], axes
 
 
 def _halves(length: int) -> tuple[slice, slice]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from engine.dims import Shape
-from engine.meter import current
+from engine.meter import current, extent
 from engine.ops.namespace import Namespace
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -56,8 +56,8 @@ class Operator:
     ) -> list[Any]:
         """The function's first `outputs` results, with no bare scalar among them."""
         for position in self._host_positions:
-            if position < len(inputs) and getattr(inputs[position], "size", 0) > _FEW:
-                current().require(inputs[position].size * _LISTED_BYTES)
+            if position < len(inputs) and not 0 < getattr(inputs[position], "size", 1) <= _FEW:
+                current().require(extent(inputs[position]) * _LISTED_BYTES)
         results = self.function(xp, *inputs, **attributes)
         wanted = results[:outputs] if isinstance(results, tuple) else (results,)
         return [xp.asarray(x) if isinstance(x, xp.generic) else x for x in wanted]

@@ -12,7 +12,7 @@ from engine.runtime.view import Buffer
 
 ALIGNMENT = 64
 _HUGE_PAGE = 2**21
-_LARGEST_KEPT = 2**29  # bytes: a rare huge request must not hold its memory for ever
+_MOST_KEPT = 2**29  # bytes in all: rare huge requests must not hold their memory for ever
 
 
 def assign_slots(
@@ -85,7 +85,8 @@ class Arenas:
         return arena if len(arena) >= size else allocate(size + size // 8)
 
     def give_back(self, arena: HostArray) -> None:
-        if len(arena) <= _LARGEST_KEPT:
+        size = len(arena)
+        if size <= _HUGE_PAGE or size + sum(map(len, self._spare)) <= _MOST_KEPT:
             self._spare.append(arena)
 
     def release(self) -> None:

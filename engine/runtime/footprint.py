@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from engine.limits import Limits
+from engine.meter import extent
 from engine.ops.namespace import Namespace
 from engine.ops.table import Operator
 
@@ -48,7 +49,8 @@ def _unshared_bytes(results: list[Any]) -> int:
     total = 0
     for result in results:
         if isinstance(result, np.ndarray):
-            total += result.nbytes + (sum(map(len, result.flat)) if result.dtype.hasobject else 0)
+            total += result.nbytes or extent(result)
+            total += sum(map(len, result.flat)) if result.dtype.hasobject else 0
         elif isinstance(result, list):
             total += _unshared_bytes(result)
     return total
@@ -63,6 +65,8 @@ def _open(thing: Any) -> tuple[int, Iterable[object]]:
         return thing.nbytes, ()
     if hasattr(type(thing), "__cuda_array_interface__"):
         return (thing.nbytes, ()) if thing.base is None else (0, [thing.base])
+    if isinstance(type(thing).__sizeof__, FunctionType):  # its class has summed it up
+        return sys.getsizeof(thing), ()
     if isinstance(thing, FunctionType):
         # A generated function has globals of its own, and any other those of its module.
         own = {} if thing.__globals__.get("__name__") in sys.modules else thing.__globals__

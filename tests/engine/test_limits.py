@@ -55,6 +55,12 @@ GREEDY = {
         1,
     ),
     "no input": ("s = Constant <value_ints = [1000000000000]> () y = ConstantOfShape(s)", 1),
+    "empty rows": ("s = Concat <axis = 0> (n, zero) y = Expand(x, s)", 10**12),
+    "empty rows, folded": (
+        "s = Constant <value_ints = [1000000000000, 0]> () v = ConstantOfShape(s) y = Add(v, x)",
+        1,
+    ),
+    "exabytes": ("y = ConstantOfShape(n)", 2 * 10**18),
     "tile": ("y = Tile(x, n)", 10**12),
     "range": ("a = Squeeze(zero) b = Squeeze(n) c = Squeeze(one) y = Range(a, b, c)", 10**12),
     "pad": ("p = Concat <axis = 0> (n, n) y = Pad(x, p)", 10**12),

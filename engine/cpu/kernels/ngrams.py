@@ -53,6 +53,7 @@ class CountNgrams(RowKernel):
                 (counts + column).store(k.constant(0, INT64, lanes))
             length = k.size(self.length)
             for skipped in k.range(smaller(length, self.skips) + 1):
+                k.poll()
                 for start in k.range(length):
                     self._count(k, k.pointer(self.tokens) + offsets[-1], start, skipped, counts)
             places = self.store.rows(k, offsets)

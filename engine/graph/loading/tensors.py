@@ -11,11 +11,9 @@ from engine.errors import ModelError
 from engine.graph.loading.files import ExternalData
 from engine.graph.loading.source import require_text
 from engine.graph.loading.types import numpy_dtype
+from engine.meter import current
 from engine.ops.namespace import HostArray
 from engine.ops.table import REFUSALS
-
-MAX_SPARSE_BYTES = 2**31
-"""What a sparse tensor may take once dense: as much as a model file could have held."""
 
 # Types that share bytes in a file, and take a byte an element in memory.
 _PACKED_BITS: dict[int, int] = {
@@ -86,8 +84,8 @@ class TensorReader:
 
     def _densify(self, sparse: SparseTensorProto) -> HostArray:
         values, indices = self.read(sparse.values), self.read(sparse.indices)
-        if math.prod(sparse.dims) * values.itemsize > MAX_SPARSE_BYTES:
-            raise ValueError(f"shape {list(sparse.dims)} takes over {MAX_SPARSE_BYTES:,} bytes")
+        if math.prod(sparse.dims) * values.itemsize > (limit := current().limits.memory):
+            raise ValueError(f"shape {list(sparse.dims)} passes the limit of {limit:,} bytes")
         if indices.shape[:1] != values.shape or indices.min(initial=0) < 0:
             raise ValueError("it needs one index, not negative, for each value")
         dense = np.zeros(sparse.dims, values.dtype)

@@ -83,6 +83,47 @@ def test_given_files_are_matched_by_name_and_nothing_else_is_read(tmp_path):
         constants(path, {})
 
 
+def holding(tensor, place):
+    """A model whose one output is a tensor that it keeps in an unusual place."""
+    y, node = onnx.ValueInfoProto(name="y"), helper.make_node("Constant", [], ["y"], value=tensor)
+    opsets, functions = [helper.make_opsetid("", 21), helper.make_opsetid("my", 1)], []
+    if place == "subgraph":
+        branch = helper.make_graph([], "b", [], [onnx.ValueInfoProto(name=tensor.name)], [tensor])
+        node = helper.make_node("If", ["go"], ["y"], then_branch=branch, else_branch=branch)
+    elif place != "attribute":
+        reference = helper.make_node("Constant", [], ["y"])
+        reference.attribute.add(name="value", ref_attr_name="value", type=node.attribute[0].type)
+        body = node if place == "function" else reference
+        defaults = node.attribute if place == "default" else []
+        functions = [helper.make_function("my", "F", [], ["y"], [body], opsets, [], defaults)]
+        given = {"value": tensor} if place == "argument" else {}
+        node = helper.make_node("F", [], ["y"], domain="my", **given)
+    graph = helper.make_graph([node], "g", [], [y], [numpy_helper.from_array(np.array(True), "go")])
+    return helper.make_model(graph, opset_imports=opsets, functions=functions).SerializeToString()
+
+
+@pytest.mark.parametrize("place", ["attribute", "subgraph", "function", "default", "argument"])
+def test_only_given_files_are_read_wherever_a_tensor_is_kept(tmp_path, monkeypatch, place):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "w.bin").write_bytes(bytes(24))
+    (tmp_path / "given").write_bytes(WEIGHTS.tobytes())
+    for location in ("w.bin", str(tmp_path / "w.bin"), f"../{tmp_path.name}/w.bin"):
+        (path := tmp_path / "model.onnx").write_bytes(holding(external("w", location), place))
+        with pytest.raises(ModelError, match="missing external data"):
+            Session(path, files={})
+        assert_same(Session(path, files={"w.bin": tmp_path / "given"}).run(None, {}), [WEIGHTS])
+
+
+@pytest.mark.parametrize("field", ["raw_data", "none"])
+@pytest.mark.parametrize("data_type", sorted(helper.get_all_tensor_dtypes()))
+def test_a_tensor_cannot_claim_more_than_the_bytes_present(tmp_path, data_type, field):
+    tensor = TensorProto(name="w", data_type=data_type, dims=[2**20, 2**20])
+    if field == "raw_data":
+        tensor.raw_data = bytes(48)
+    with pytest.raises(ModelError, match="tensor 'w' cannot be read"):
+        Session(save(tmp_path, tensor))
+
+
 def test_bytes_have_no_folder_to_look_in(tmp_path, monkeypatch):
     WEIGHTS.tofile(tmp_path / "w.bin")
     monkeypatch.chdir(tmp_path)
