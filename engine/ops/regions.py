@@ -187,7 +187,7 @@ def _overlapping(some: HostArray, others: HostArray, overlap: float) -> HostArra
     shared = np.multiply(*np.maximum(sides, np.zeros_like(b[:2]), out=sides))
     union = np.add(*((x[2:] - x[:2]).clip(0).prod(axis=0) for x in (a, b)))
     union -= shared
-    return np.greater(np.divide(shared, union, out=shared), overlap)
+    return np.asarray(np.divide(shared, union, out=shared) > overlap)
 
 
 def _greedy(overlapping: HostArray) -> list[int]:

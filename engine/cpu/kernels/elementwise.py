@@ -86,7 +86,8 @@ class Gather(RowKernel):
         loops = Loops.over(views, epilogue.out.order)
         store = Store.of(epilogue, (0,) * len(epilogue.views))
         selection = data.start, indices.start, data.shape[axis], data.strides[axis], 0
-        return cls(store, loops, *cls.cut(loops.count, 1), *selection)
+        rows, columns = cls.cut(loops.count, 1)
+        return cls(store, loops, rows, columns, *selection)
 
     def emit(self, k: Task) -> None:
         rows, (first, end) = k.share(self.rows, self.columns)

@@ -14,8 +14,8 @@ import numpy as np
 
 from engine.dims import Shape, new_symbol
 from engine.graph.ir import Graph, Node, Value
-from engine.graph.rewrites.masks import Attentions, first_token, pooled_rows
-from engine.graph.rewrites.rewriter import Rewriter
+from engine.graph.rewrites.masks import Attentions, Block, first_token, pooled_rows
+from engine.graph.rewrites.rewriter import Rewriter, made_by
 from engine.graph.rewrites.rows import Axes, Recipe, Rows, Selection, again, take_early
 from engine.ops import table
 from engine.ops.private import PRIVATE
@@ -40,7 +40,7 @@ def skip_padding(
         whole.inputs = [*graph.inputs, lengths]
         users |= {node: packing.unpack(rows) for node, rows in exits.items()}
 
-    packed = Selection((1, packing.count), packing.pack, packing.attend).apply(g, whole, users)
+    packed = Selection((1, packing.count), packing.pack, packing.special).apply(g, whole, users)
     if packed is whole:
         del g.assume.guards[guards:]
         return graph
@@ -138,10 +138,28 @@ class _Packing:
         g = self._g
         return Recipe([rows], build)
 
-    def attend(self, node: Node, wanted: Axes | None) -> Recipe | None:
-        """For the kept tokens if only they are `wanted`, and otherwise for every position."""
-        if (block := self._blocks.get(node)) is None:
+    def special(self, node: Node, wanted: Axes | None) -> Recipe | None:
+        if block := self._blocks.get(node):
+            return self._attend(block, wanted)
+        return self._embed(node, wanted) if wanted and made_by(node.output, "Gather") else None
+
+    def _embed(self, node: Node, wanted: Axes) -> Recipe | None:
+        """The ids are packed, once a look-up in a table of numbers has checked them all."""
+        (words, ids), g = node.reads(), self._g
+        if words.constant is None or words.constant.ndim != 2 or node.attributes["axis"] != 0:
             return None
+        if ids.operand.ndim != 2 or sorted(wanted) != [-3, -2]:
+            return None
+        numbers = Value.of(np.arange(len(words.constant)))
+
+        def build(ids: Value) -> list[Value]:
+            packed = self.pack(g.Gather(numbers, ids), tuple(axis + 1 for axis in wanted))
+            return [g.Gather(words, packed)]
+
+        return Recipe([Rows(ids, None)], build)
+
+    def _attend(self, block: Block, wanted: Axes | None) -> Recipe | None:
+        """For the kept tokens if only they are `wanted`, and otherwise for every position."""
         (q, k, v), axes = block.operands, (block.masked.axes[0], -2)
         needs = [Rows(q, axes), Rows(k, block.masked.axes), Rows(v, axes)]
         if wanted not in (axes, None) or not all(map(self._is_by_token, needs)):

@@ -37,7 +37,7 @@ def is_byte_product(node: Node) -> bool:
     if not (a and b and b.constant is not None) or node.name != "MatMulInteger" or any(zero_points):
         return False
     is_in_fours = b.constant.ndim == 2 and b.constant.size > 0 and len(b.constant) % 4 == 0
-    return (a.dtype, b.dtype) == (np.uint8, np.int8) and is_in_fours
+    return a.dtype == np.uint8 and b.dtype == np.int8 and is_in_fours
 
 
 @rule("MatMulInteger")
@@ -49,7 +49,7 @@ def multiply_bytes(g: Rewriter, node: Node) -> Value | None:
     if a.dtype not in _CODES or b.dtype not in _CODES or b.constant is None:
         return None
     centered = _centered(g, b, b_zero, -1)
-    weights = centered and centered.constant
+    weights = centered.constant if centered else None
     if weights is None or weights.ndim != 2 or not weights.size or len(weights) % 4:
         return None
     zero = _along(g, a_zero, -2, a.operand.shape) if a_zero else Value.of(np.zeros((), a.dtype))

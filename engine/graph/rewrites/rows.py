@@ -24,7 +24,7 @@ from engine.ops.slicing import slice_ranges
 Axes = tuple[int, ...]
 
 _MOST_SELECTIONS = 4  # each costs a pass over the graph
-# Besides formulas and reshapes. Not Gather, which must still check the indices of unused rows.
+# Besides formulas and reshapes. Not Gather, which must check the indices of unused rows too.
 _PASSED = ("MatMul", "LayerNormalization", "RMSNormalization", "Split", "Transpose")
 
 
@@ -154,9 +154,9 @@ def _first_input_axes(node: Node, axes: Axes) -> Axes | None:
         return None
     found = []
     for axis in axes:
-        first, *others = sources(node, axis) or [None]
-        if first is None or any(other and other.axis for other in others):
+        if (needs := sources(node, axis)) is None or any(other.axis for other in needs[1:]):
             return None
+        first = needs[0]
         if first.axis is None and node.output.operand.shape[axis] != 1:
             return None
         found.append(first.axis or axis)

@@ -7,14 +7,16 @@ from engine import Session
 from engine.ops import tokens
 from tests.engine.batching.merged import merged_runs
 from tests.engine.graph.rewrites.test_padding import (
+    BIAS,
     CONVOLUTION,
     HOLES,
+    KEEP,
     LEFT,
     WEIGHTS,
     encoder,
     feeds,
 )
-from tests.engine.models import assert_same, run_onnxruntime
+from tests.engine.models import assert_same, model, run_onnxruntime
 
 MASKS = [[[1, 1]], HOLES, [[1]], [[1, 1, 0, 0]], np.arange(19) < np.array([[19], [3]])]
 LONG_TABLE = np.tile(WEIGHTS["table"], (16, 1))
@@ -44,6 +46,28 @@ def test_each_caller_gets_its_own_positions(outputs):
 )
 def test_positions_count_from_the_start(middle):
     assert merges(encoder("x2", middle=middle, along=1, table=LONG_TABLE), MASKS) == [8]
+
+
+@pytest.mark.parametrize(("low", "runs"), [(-3.4e38, [6]), (-65504, [6]), (-5, [1, 3, 1, 1])])
+def test_the_attention_operator(low, runs):
+    proto = model(
+        f"""(int64[B, L] ids, int64[B, L] mask) => (y) {{
+            words = Gather(table, ids)  x = LayerNormalization(words, gain)  {KEEP}  {BIAS}
+            q = MatMul(x, wq)  k = MatMul(x, wk)  v = MatMul(x, wv)  {LENGTH}
+            size = Concat <axis = 0> (ns, tokens)  square = Expand(bias, size)
+            a = Attention <q_num_heads = 2, kv_num_heads = 2> (q, k, v, square)
+            y = MatMul(a, wo) }}""",
+        23,
+        WEIGHTS | {"low": np.float32(low), "along": 1},
+    )
+    assert merges(proto, MASKS[:4]) == runs
+
+
+def test_lengths_merge_after_the_compile_cache(tmp_path):
+    stored = encoder("x2", table=LONG_TABLE).SerializeToString()
+    Session(stored, cache_dir=tmp_path)
+    assert any(tmp_path.iterdir())
+    assert merged_runs(Session(stored, cache_dir=tmp_path), [*map(feeds, MASKS)]) == [8]
 
 
 FEELS_PADDING = {
