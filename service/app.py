@@ -106,7 +106,9 @@ class App(FastAPI):
                 await super().__call__(scope, receive, call.send)
         finally:
             is_change = not short_cut and scope["method"] not in ("GET", "HEAD")
-            if self._logs_every_request or is_change or FAILURE in scope:
+            # 503s come in floods, when the server can least afford to write about each.
+            is_failure = FAILURE in scope and call.status != 503
+            if self._logs_every_request or is_change or is_failure:
                 _log(call)
 
     def check_ready(self) -> None:

@@ -44,7 +44,11 @@ class Formatter(logging.Formatter):
             named["request_id"] = request_id.decode()
         trace = self.formatException(record.exc_info) if record.exc_info else ""
         if self._as_json:
-            event = {"time": time, "level": record.levelname, "message": record.getMessage()}
+            event: dict[str, object] = {
+                "time": time,
+                "level": record.levelname,
+                "message": record.getMessage(),
+            }
             event |= named | {"pid": record.process} | ({"traceback": trace} if trace else {})
             return json.dumps(event)
         pairs = (f"{name}={json.dumps(each, ensure_ascii=False)}" for name, each in named.items())

@@ -89,7 +89,7 @@ class Pool:
         """A forked child has none of its parent's workers, and starts as many of its own."""
         threads = self._memory[_WORKERS] + 1
         ctypes.memset(self._memory, 0, ctypes.sizeof(self._memory))
-        self.share(available_cores(), np.frombuffer(self._memory, np.int64)[_PRIVATE_COUNT:][:1], 0)
+        self.share(available_cores(), np.asarray(self._memory)[_PRIVATE_COUNT:][:1], 0)
         self._starting = threading.Lock()
         if self._worker:
             self.provide(threads, self._worker)
@@ -117,14 +117,14 @@ def count_run(pool: Pointer, change: int) -> None:
     Pointer.at(pool[_OWN_COUNT], INT64).atomic("add", change)
 
 
-def _fair_share(f: Function, pool: Pointer, wanted: Expr) -> Expr:
+def _fair_share(f: Function, pool: Pointer, wanted: Index) -> Expr:
     granted = f.variable(f.index(wanted))
     with f.when(granted.value > 1):  # the other processes' counts are costly to read
         runs = f.variable(0)
         for process in f.range(pool[_COUNTS]):
             address = pool[_FIRST_COUNT] + process * pool[_COUNT_STRIDE]
             runs.value += Pointer.at(address, INT64).atomic_load()
-        granted.value = smaller(granted.value, larger(pool[_CORES] // runs.value, 1))
+        granted.value = f.index(smaller(granted.value, larger(pool[_CORES] // runs.value, 1)))
     return granted.value
 
 

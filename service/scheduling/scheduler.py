@@ -76,7 +76,7 @@ class Scheduler:
         """Forget a job that still waits. Its run, if it has one, ends once no job wants it."""
         job.outputs.cancel()
         lane = self._lanes.get(job.entry)
-        if lane and job in (waiting := lane.waiting.get(job.key, ())):
+        if lane and (waiting := lane.waiting.get(job.key)) and job in waiting:
             waiting.remove(job)
             if not waiting:
                 del lane.waiting[job.key]

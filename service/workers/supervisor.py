@@ -66,8 +66,8 @@ class Supervisor:
 
     async def serve(self) -> None:
         """Until a signal, and then until the workers have drained. Raises what stops a start."""
-        for number in STOP_SIGNALS:
-            asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
+        for stop in STOP_SIGNALS:
+            asyncio.get_running_loop().add_signal_handler(stop, self._stopping.set)
         async with asyncio.TaskGroup() as tasks:
             for number in range(self._setup.workers):
                 tasks.create_task(self._keep_worker(number))

@@ -14,6 +14,7 @@ import httpx
 import numpy as np
 import onnx
 import onnx.parser
+from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).parents[2]
 NPY, NPZ = "application/x-npy", "application/x-npz"
@@ -128,3 +129,24 @@ def server_process(store, *arguments, variables=None):
                 yield client
         finally:
             process.kill()
+
+
+COUNTER = model("""(int64 n) => (float y) <float zero = {0}, float one = {1}, bool yes = {1}> {
+    y = Loop(n, yes, zero) <body = step(int64 i, bool go, float a) => (bool again, float b) {
+        again = Identity(go)
+        b = Add(a, one)
+    }>
+}""")
+"""Counts to its input, which can take for ever."""
+FOREVER = {"inputs": 2**62}
+
+
+def metric(client, name, **labels):
+    """The sum of the samples that have these labels."""
+    lines = [line for line in client.get("/metrics").text.splitlines() if line.startswith(name)]
+    return sum(
+        sample.value
+        for family in text_string_to_metric_families("\n".join(lines))
+        for sample in family.samples
+        if sample.name == name and labels.items() <= sample.labels.items()
+    )

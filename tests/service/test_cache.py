@@ -1,51 +1,141 @@
 import asyncio
 import threading
+import weakref
 
 import pytest
 
-from service.cache import Cache
+from engine import DeviceMemoryError
+from service.cache import CONCURRENT_LOADS, Cache, Holding, merge
+from service.workers.peers import Peers
 
 
-def test_one_load_serves_every_waiter_even_if_the_first_gives_up():
+class Model:
+    """As much of a session as the cache looks at."""
+
+    shared_memory = 0
+
+    def __init__(self, memory=1):
+        self.memory = memory
+
+
+async def use(cache, key, memory=1):
+    entry = await cache.hold(key, lambda: Model(memory), "a")
+    cache.release(entry)
+
+
+async def keys(cache):
+    for _ in range(3):  # for a trim that a release has started
+        await asyncio.sleep(0)
+    return "".join(each.key for each in await cache.holdings())
+
+
+def scenario(test):
+    def run():
+        asyncio.run(test(Cache(10, Peers())))
+
+    return run
+
+
+@scenario
+async def test_one_load_serves_every_waiter_even_if_the_first_gives_up(cache):
     loads, go = [], threading.Event()
 
     def load():
         go.wait()
-        loads.append(object())
+        loads.append(Model())
         return loads[-1]
 
-    async def scenario():
-        cache = Cache(10)
-        first, *others = [asyncio.create_task(cache.get("k", 1, load, "a")) for _ in range(20)]
-        await asyncio.sleep(0)
-        first.cancel()
-        go.set()
-        return await asyncio.gather(*others)
-
-    results = asyncio.run(scenario())
-    assert len(loads) == 1
-    assert results == loads * 19
+    first, *others = [asyncio.create_task(cache.hold("k", load, "a")) for _ in range(20)]
+    await asyncio.sleep(0)
+    first.cancel()
+    go.set()
+    entries = await asyncio.gather(*others)
+    assert [entry.session for entry in entries] == loads * 19
+    assert entries[0].users == 19
 
 
-def test_a_failed_load_evicts_nothing_and_is_tried_again():
-    async def scenario():
-        cache = Cache(10)
-        await cache.get("old", 10, object, "a")
-        with pytest.raises(ZeroDivisionError):
-            await cache.get("new", 99, lambda: 1 / 0, "a")
-        assert "old" in cache
-        assert await cache.get("new", 99, lambda: "loaded", "a") == "loaded"
-        assert ("old" in cache, "new" in cache) == (False, True)
+@scenario
+async def test_a_load_that_nobody_waits_for_any_longer_is_not_made(cache):
+    go = threading.Event()
+    busy = [
+        asyncio.create_task(cache.hold(str(number), lambda: go.wait() and Model(), "a"))
+        for number in range(CONCURRENT_LOADS)
+    ]
+    waiter = asyncio.create_task(cache.hold("k", Model, "a"))
+    await asyncio.sleep(0)
+    waiter.cancel()
+    go.set()
+    await asyncio.gather(*busy)
+    await use(cache, "last")
+    assert cache.events["loads"] == CONCURRENT_LOADS + 1
 
-    asyncio.run(scenario())
+
+@scenario
+async def test_the_least_recently_used_go_and_are_freed(cache):
+    for key in "abca":
+        await use(cache, key, 3)
+    freed = weakref.ref(cache.peek("b"))
+    await use(cache, "d", 3)
+    assert (await keys(cache), freed()) == ("cad", None)
+    await use(cache, "e", 99)
+    assert await keys(cache) == "e"
+    assert cache.events == {"hits": 1, "misses": 5, "loads": 5, "evictions": 4}
 
 
-def test_a_damaged_copy_fails_only_those_who_asked_for_it():
-    async def scenario():
-        cache = Cache(10)
-        damaged = cache.get("k", 1, lambda: 1 / 0, "damaged")
-        sound = cache.get("k", 1, lambda: "loaded", "sound")
-        return await asyncio.gather(damaged, sound, return_exceptions=True)
+@scenario
+async def test_a_session_in_use_stays_until_it_is_idle(cache):
+    held = await cache.hold("a", lambda: Model(8), "a")
+    await use(cache, "b", 8)
+    await use(cache, "c", 8)
+    assert cache.peek("a") is held.session
+    await cache.discard(["a"])
+    assert cache.peek("a") is held.session
+    cache.release(held)
+    assert "a" not in await keys(cache)
 
-    failure, value = asyncio.run(scenario())
-    assert (type(failure), value) == (ZeroDivisionError, "loaded")
+
+@scenario
+async def test_a_session_that_grows_makes_room(cache):
+    await use(cache, "a", 4)
+    entry = await cache.hold("b", lambda: Model(4), "a")
+    entry.session.memory = 8
+    cache.recount(entry)
+    assert await keys(cache) == "b"
+
+
+@scenario
+async def test_a_failed_load_evicts_nothing_and_is_tried_again(cache):
+    await use(cache, "a", 10)
+    with pytest.raises(ZeroDivisionError):
+        await cache.hold("b", lambda: 1 / 0, "a")
+    assert await keys(cache) == "a"
+    await use(cache, "b", 99)
+    assert await keys(cache) == "b"
+
+
+@scenario
+async def test_a_damaged_copy_fails_only_those_who_asked_for_it(cache):
+    damaged = cache.hold("k", lambda: 1 / 0, "damaged")
+    sound = cache.hold("k", Model, "sound")
+    failure, entry = await asyncio.gather(damaged, sound, return_exceptions=True)
+    assert (type(failure), type(entry.session)) == (ZeroDivisionError, Model)
+
+
+@scenario
+async def test_a_full_device_evicts_idle_sessions_and_then_gives_up(cache):
+    def load():
+        if cache.peek("a"):
+            raise DeviceMemoryError
+        return Model()
+
+    await use(cache, "a")
+    await cache.hold("b", load, "a")
+    assert await keys(cache) == "b"
+    await cache.hold("a", Model, "a")
+    with pytest.raises(DeviceMemoryError):
+        await cache.hold("c", load, "a")
+
+
+def test_weights_that_workers_share_count_once():
+    holdings = [Holding("a", 10, 8, time, in_use=time == 3) for time in (1, 3, 2)]
+    assert merge(holdings) == [Holding("a", 14, 8, 3, in_use=True)]
