@@ -29,7 +29,7 @@ PARTS = ("checks", *ARCHITECTURES)
 CHECKS = Path(__file__).parents[2] / "tests" / "engine" / "cuda"
 CHECKS_SECONDS = 330
 """Leaves time for the models within eight minutes."""
-_MOST_TEST_PROCESSES = 8
+_MOST_TEST_PROCESSES = 12
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -27,8 +27,16 @@ STATUS = Buffer(INT64, 2)
 """Which kernel of a run failed first, and on what value. It lies in pinned host memory."""
 
 
+LARGEST_SIZE = 2**31 - 2**16
+"""Indices have 32 bits, and spare threads count past the end."""
+
+
+class Counting(Buffer):
+    """A buffer that takes no memory, since each element is its own offset: at most `size`."""
+
+
 class Kernel(Function):
-    """Indices have 32 bits, and every buffer starts at a multiple of `WIDEST_ACCESS`."""
+    """Every buffer starts at a multiple of `WIDEST_ACCESS`, and no size passes `LARGEST_SIZE`."""
 
     def __init__(self, name: str, threads: int = 128) -> None:
         super().__init__(name, threads)
@@ -37,7 +45,7 @@ class Kernel(Function):
         self.flops: Dim = 0
 
     def size(self, dim: Dim) -> Index:
-        return dim if isinstance(dim, int) else self.argument(dim)
+        return dim if isinstance(dim, int) and abs(dim) <= LARGEST_SIZE else self.argument(dim)
 
     def argument(self, given: Address | Dim) -> Expr:
         if given not in self.arguments:
@@ -78,7 +86,12 @@ class Kernel(Function):
 
     def load(self, view: View, position: Sequence[Index], width: int = 1) -> list[Expr]:
         """Neighbours along the last axis, from a multiple of `width`."""
-        first, stride = self.at(view, position), self.size(view.strides[-1])
+        stride = self.size(view.strides[-1])
+        if isinstance(view.buffer, Counting):
+            self.size(view.buffer.size)  # for the run to check
+            number = self.index(self.offset(view, position) + self.size(view.offset))
+            return [(number + i * stride).astype(view.dtype) for i in range(width)]
+        first = self.at(view, position)
         if view.strides[-1] == 0:
             return [*first.load()] * width
         step = access_width(view, width)

@@ -18,7 +18,7 @@ import numpy as np
 
 from engine.cuda.blas import SCRATCH_BYTES
 from engine.cuda.codegen.function import WIDEST_ACCESS
-from engine.cuda.kernel import STATUS
+from engine.cuda.kernel import LARGEST_SIZE, STATUS
 from engine.cuda.lane import LANE, Lane, Workspace
 from engine.cuda.launch import SCRATCH, Launch
 from engine.dims import Dim, Symbol, evaluate
@@ -31,7 +31,6 @@ from engine.runtime.steps import Profile, StepProfile
 from engine.runtime.view import Address, Buffer, View
 
 _ALIGNMENT = 256
-_MOST_ELEMENTS = 2**31 - 2**16  # Indices have 32 bits, and spare threads count past the end.
 _FEWEST_IN_A_GRAPH = 3
 _NUMBER, _STATUS, _WORKSPACE, _FIRST_ARRAY = range(4)
 """What a word can count from."""
@@ -185,7 +184,8 @@ class _Layouts(Memo[Sizes, _Layout]):
         ]
         self._numbers = evaluator(symbols, (number for each in words for *_, number in each))
         self._nonzero = evaluator(symbols, (launch.nonzero for launch in launches))
-        self._elements = evaluator(symbols, {buffer.size for buffer in buffers})
+        given = {x for launch in launches for x in launch.arguments if not isinstance(x, Address)}
+        self._sizes = evaluator(symbols, given | {buffer.size for buffer in buffers})
         self._slots = [*slots.values()]
         self._bytes = evaluator(symbols, (x.size * x.dtype.itemsize for x in slots))
         self._outputs = [(evaluator(symbols, view.shape), view.dtype) for view in outputs]
@@ -198,7 +198,7 @@ class _Layouts(Memo[Sizes, _Layout]):
         outputs = [(shape(*key), dtype) for shape, dtype in self._outputs]
         footprint = sum(capacities) + sum(math.prod(shape) * x.itemsize for shape, x in outputs)
         current().limits.refuse_above(footprint)
-        if max(self._elements(*key), default=0) > _MOST_ELEMENTS:
+        if max(map(abs, self._sizes(*key)), default=0) > LARGEST_SIZE:
             raise GuardError
 
         calls, numbers, nonzero = [], iter(self._numbers(*key)), self._nonzero(*key)

@@ -13,7 +13,7 @@ class Bound(NamedTuple):
     """A cell is padding unless its coordinate on one axis of the image is within `length`."""
 
     coordinates: View
-    """Shaped like the patches, with offsets that are coordinates."""
+    """Shaped like the patches."""
     length: Dim
 
 
@@ -30,7 +30,7 @@ def unfold(matrix: View, patches: View, bounds: Sequence[Bound]) -> Kernel:
             position = [*pixel, *k.unravel(depth, taps)]
             is_inside = depth < k.size(product(taps))
             for coordinates, length in bounds:
-                coordinate = k.index(k.offset(coordinates, position) + k.size(coordinates.offset))
+                (coordinate,) = k.load(coordinates, position)
                 is_inside = is_inside & (coordinate >= 0) & (coordinate < k.size(length))
             with k.when(is_inside):
                 for i, loaded in enumerate(k.load(patches, position, together)):

@@ -1,3 +1,3 @@
 """The lowerings that only a GPU has."""
 
-from engine.cuda.lowering import convolution, products  # noqa: F401
+from engine.cuda.lowering import convolution, counting, products  # noqa: F401

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from engine.cuda.codegen.function import INT32
+from engine.cuda.kernel import Counting
 from engine.cuda.kernels.patches import Bound
 from engine.cuda.lowering.context import CudaContext, lowers
 from engine.graph.ir import Node
@@ -56,4 +58,5 @@ def _bounds(x: View, window: Window) -> Iterator[Bound]:
     for axis, pads in enumerate(zip(window.pads_before, window.pads_after, strict=True), start=2):
         if pads != (0, 0):
             counting = tuple(int(other == axis) for other in range(x.ndim))
-            yield Bound(_overhanging(replace(x, strides=counting, offset=0), window), x.shape[axis])
+            coordinates = View(Counting(INT32, x.shape[axis] + sum(pads)), x.shape, counting)
+            yield Bound(_overhanging(coordinates, window), x.shape[axis])

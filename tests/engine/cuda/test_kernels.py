@@ -1,0 +1,192 @@
+"""The CPU kernels' random models, with odd sizes and layouts, in both of the GPU's precisions."""
+
+import inspect
+from functools import partial
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, numpy_helper
+
+from engine import Session
+from tests.engine.cpu import (
+    sketch,
+    test_attention,
+    test_convolution,
+    test_elementwise,
+    test_movement,
+    test_products,
+    test_reductions,
+)
+from tests.engine.cpu.sketch import Sketch
+from tests.engine.models import assert_same, model
+from tests.engine.ops.one_node import run_functions
+
+FAMILIES = (
+    *(test_attention, test_convolution, test_elementwise),
+    *(test_movement, test_products, test_reductions),
+)
+SKETCHES = {
+    name.removeprefix("test_"): test
+    for module in FAMILIES
+    for name, test in vars(module).items()
+    if name.startswith("test_") and [*inspect.signature(test).parameters] == ["seed"]
+}
+PRECISIONS = (np.float32, np.float16)
+
+
+def in_float16(proto):
+    narrow = onnx.ModelProto.FromString(proto.SerializeToString())
+    for info in narrow.graph.input:
+        if info.type.tensor_type.elem_type == TensorProto.FLOAT:
+            info.type.tensor_type.elem_type = TensorProto.FLOAT16
+    for tensor in narrow.graph.initializer:
+        tensor.CopyFrom(
+            numpy_helper.from_array(narrowed(numpy_helper.to_array(tensor)), tensor.name)
+        )
+    return narrow
+
+
+def narrowed(x):
+    with np.errstate(over="ignore"):
+        return x.astype(np.float16) if x.dtype == np.float32 else x
+
+
+def check(dtype, proto, *all_feeds, rtol=1e-4, atol=1e-5, **_):
+    """Each set of inputs runs twice, since the second run replays a graph."""
+    proto = in_float16(proto) if dtype == np.float16 else proto
+    session = Session(proto.SerializeToString(), "cuda")
+    for feeds in all_feeds:
+        if dtype == np.float16:
+            feeds = {name: narrowed(x) for name, x in feeds.items()}
+        expected = run_functions(proto, feeds)
+        if dtype == np.float16:  # the functions round after each node, and kernels less often
+            sizes = (np.abs(x[np.isfinite(x)]).max(initial=1) for x in expected)
+            rtol, atol = 0, 5e-3 * max(map(float, sizes))
+        try:
+            for _ in range(2):
+                assert_same(session.run(None, feeds), expected, rtol, atol)
+        except AssertionError as error:
+            error.add_note(
+                f"{[x.shape for x in feeds.values()]}\n{onnx.printer.to_text(proto.graph)[:2000]}"
+            )
+            raise
+    return session
+
+
+@pytest.mark.parametrize("dtype", PRECISIONS)
+@pytest.mark.parametrize("name", SKETCHES)
+def test_sketch(gpu, monkeypatch, pytestconfig, name, dtype):
+    def instead(*arguments, **options):
+        check(dtype, *arguments, **options)
+        return SimpleNamespace(steps=[])
+
+    plain = Sketch.check
+    monkeypatch.setattr(sketch, "check", instead)
+    monkeypatch.setattr(Sketch, "check", lambda *a, using=None, **options: plain(*a, **options))
+    for seed in range(8 if pytestconfig.getoption("gpu") else 2):
+        SKETCHES[name](seed)
+
+
+def kernels_of(session, feeds):
+    return [step.kernel for step in session.profile(feeds)[:-1]]
+
+
+@pytest.mark.parametrize("dtype", PRECISIONS)
+@pytest.mark.parametrize(("depth", "columns"), [(64, 64), (128, 128), (40, 80), (7, 5)])
+@pytest.mark.parametrize("ending", ["Identity(p)", "Mul(p, p)"])
+def test_attention_over_several_slabs(gpu, dtype, depth, columns, ending):
+    graph = model(f"""(float[2, Q, {depth}] q, float[2, K, {depth}] k, float[2, K, {columns}] v,
+        float[Q, K] mask) => (y) {{
+        turned = Transpose<perm=[0, 2, 1]>(k)  product = MatMul(q, turned)
+        scores = Add(product, mask)  p = Softmax(scores)  w = {ending}  y = MatMul(w, v) }}""")
+    normal = Sketch(0).normal
+
+    def feeds(queries, keys):
+        q, mask = normal((2, queries, depth)) / depth**0.5, normal((queries, keys))
+        mask[0, :-1], mask[-1, 1:] = -np.inf, -np.inf
+        return {
+            "q": q,
+            "k": normal((2, keys, depth)),
+            "v": normal((2, keys, columns)),
+            "mask": mask,
+        }
+
+    session = check(dtype, graph, feeds(70, 131), feeds(3, 64), rtol=1e-5, atol=3e-6)
+    one = {name: x.astype(dtype) for name, x in feeds(2, 1).items()}
+    assert kernels_of(session, one) == ["Attention"]
+
+
+def test_extreme_scores_stay_in_their_rows(gpu, monkeypatch):
+    monkeypatch.setattr(test_attention, "check", partial(check, np.float32))
+    test_attention.test_extreme_scores_stay_in_their_rows()
+
+
+@pytest.mark.parametrize("dtype", PRECISIONS)
+@pytest.mark.parametrize(
+    ("ending", "kernels"),
+    [
+        ("y = Add(p, bias)", ["cuBLAS"]),
+        ("s = Add(bias, p)  y = Relu(s)", ["cuBLAS"]),
+        ("s = Add(p, x)  t = Add(s, bias)  y = Relu(t)", ["cuBLAS"]),
+        ("s = Relu(p)  y = Add(s, x)", ["cuBLAS", "Elementwise"]),
+        ("s = Add(p, x)  y = Add(s, x)", ["cuBLAS", "Elementwise"]),
+        ("y = Sub(p, bias)", ["cuBLAS", "Elementwise"]),
+        ("y = Gelu(p)", ["cuBLAS", "Elementwise"]),
+        ('s = Add(p, bias)  y = Gelu<approximate="tanh">(s)', None),
+    ],
+)
+def test_what_cublas_does_of_an_epilogue(gpu, dtype, ending, kernels):
+    normal = Sketch(0).normal
+    weights = {"w": normal((64, 64)) / 8, "bias": normal(64)}
+    graph = model(f"(float[N, 3, 64] x) => (y) {{ p = MatMul(x, w)  {ending} }}", weights=weights)
+    x = normal((50, 3, 64))
+    x[0, 1, 0] = np.nan
+    session = check(dtype, graph, {"x": x})
+    only_narrow = ["cuBLAS"] if dtype == np.float16 else ["cuBLAS", "Elementwise"]
+    assert kernels_of(session, {"x": x.astype(dtype)}) == (kernels or only_narrow)
+
+
+@pytest.mark.parametrize("dtype", PRECISIONS)
+def test_gemms_of_one_input_are_one_call(gpu, dtype):
+    normal = Sketch(0).normal
+    weights = {"u": normal((16, 24)), "v": normal((8, 24)), "b": normal(16), "c": normal(8)}
+    graph = model(
+        """(float[N, 24] x) => (y) {
+            p = Gemm<transB=1>(x, u, b)  q = Gemm<transB=1>(x, v, c)  y = Concat<axis=1>(q, p) }""",
+        weights=weights,
+    )
+    session = check(dtype, graph, {"x": normal((5, 24))})
+    assert kernels_of(session, {"x": normal((5, 24)).astype(dtype)}).count("cuBLAS") == 1
+
+
+def test_float32_products_keep_every_bit(gpu):
+    """TF32 would round each 1 + 2**-12 to 1."""
+    x = np.full((256, 256), 1 + 2**-12, np.float32)
+    graph = model(
+        "(float[256, 256] x) => (y) { y = MatMul(x, w) }", weights={"w": np.eye(256, dtype="f")}
+    )
+    check(np.float32, graph, {"x": x}, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("operator", ["MatMul(x, w)", "ReduceSum(x)"])
+def test_float16_sums_are_float32(gpu, operator):
+    """In float16, a sum of ones would stop at 2048."""
+    weights = {"w": np.ones((8192, 8), np.float16)}
+    graph = model(f"(float16[1, 8192] x) => (y) {{ y = {operator} }}", weights=weights)
+    (y,) = Session(graph.SerializeToString(), "cuda").run(None, {"x": np.ones((1, 8192), "e")})
+    assert (y == 8192).all()
+
+
+@pytest.mark.parametrize("dtype", PRECISIONS)
+@pytest.mark.parametrize("length", [8, 768, 1001, 4096, 20000])
+@pytest.mark.parametrize(
+    "operator", ["Softmax(x)", "LogSoftmax(x)", "LayerNormalization(x, scale)"]
+)
+def test_rows_of_every_length(gpu, dtype, length, operator):
+    normal = Sketch(0).normal
+    graph = model(
+        f"(float[N, {length}] x) => (y) {{ y = {operator} }}", weights={"scale": normal(length)}
+    )
+    check(dtype, graph, {"x": normal((5, length))})
