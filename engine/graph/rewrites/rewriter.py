@@ -16,9 +16,9 @@ import numpy as np
 from onnx import TensorProto
 
 from engine.dims import MAX_RANK, Dim, Shape, is_unwieldy, new_symbol, product, typical
-from engine.errors import LimitError, ModelError
+from engine.errors import ModelError
 from engine.graph.ir import Graph, Node, Subgraph, Value
-from engine.meter import current
+from engine.graph.rewrites.folding import fold
 from engine.ops import table
 from engine.ops.claims import broadcast, is_static
 from engine.ops.namespace import NUMPY
@@ -30,11 +30,7 @@ Rule = Callable[["Rewriter", Node], Value | Sequence[Value] | None]
 
 _RULES: defaultdict[str, list[Rule]] = defaultdict(list)
 
-# Folding may make this many elements from nothing, plus a multiple of those that it reads.
-_FREE_ELEMENTS, _GROWTH = 2**18, 8
 _ABSURD = 2**48  # elements. Generated code counts in 64 bits.
-_SHARE_FOR_GROWTH = 1 / 16  # of the memory that loading may take, lest fold after fold fill it
-_FOLD_SECONDS, _FOLD_BYTES = 2e-5, 256  # what one fold may take, for each element that it may make
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:
@@ -155,7 +151,7 @@ class Rewriter:
     def _resolve(self, node: Node) -> list[Value]:
         try:
             self._prove_shapes(node)
-            if constants := _fold(node):
+            if constants := fold(node):
                 return constants
         except table.REFUSALS as error:
             if self._always_runs:
@@ -243,29 +239,6 @@ def _rewrite_body(body: Subgraph, keeps_float16: bool) -> Subgraph:
     g = Rewriter(always_runs=False, keeps_float16=keeps_float16)
     graph = g.graph([x for x in inputs if x.constant is None], g.inline(body.graph, inputs))
     return Subgraph(graph, [x for x in body.captured if x.constant is None])
-
-
-def _fold(node: Node) -> list[Value] | None:
-    constants = [value.constant if value else None for value in node.inputs]
-    if node.subgraphs or not node.operator.deterministic:
-        return None
-    if any(x.constant is None for x in node.reads()) or any(x.dtype is None for x in node.outputs):
-        return None
-    meter = current()
-    growth = _GROWTH if meter.share_used < _SHARE_FOR_GROWTH else 1
-    allowed = _FREE_ELEMENTS + growth * sum(x.size for x in constants if x is not None)
-    sizes = [product(value.shape or ()) for value in node.outputs]
-    if sum(size for size in sizes if isinstance(size, int)) > allowed:
-        return None
-    try:
-        with (
-            meter.capped(_FOLD_SECONDS * allowed, _FOLD_BYTES * allowed),
-            np.errstate(all="ignore"),
-        ):
-            results = node.operator.apply(NUMPY, constants, node.attributes, len(node.outputs))
-    except LimitError:
-        return None  # It is left to runs, which have limits of their own.
-    return [Value.of(x) for x in results] if sum(x.size for x in results) <= allowed else None
 
 
 def _identity(node: Node) -> Hashable:

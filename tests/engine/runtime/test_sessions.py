@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from engine import InputError, Session
+from engine import InputError, LimitError, Session
 from engine.cpu.codegen.jit import MachineCode
 from tests.engine.cpu.networks import IMAGES, TEXT, image_feeds, normal, text_feeds
 from tests.engine.models import assert_same, model, session
@@ -97,7 +97,7 @@ def test_a_result_too_large_for_memory_is_refused(length):
             n = Shape<end=1>(x)  cube = Concat<axis=0>(n, n, n)  wide = Expand(seed, cube)
             p = Softmax(wide)  y = ReduceMax<keepdims=0>(p) }"""
     )
-    with pytest.raises(InputError):
+    with pytest.raises(LimitError, match="memory limit"):
         compiled.run(None, {"x": np.empty((length, 0), np.float32), "seed": normal(1)})
 
 
