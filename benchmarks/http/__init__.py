@@ -21,8 +21,6 @@ from benchmarks.http.servers import OURS, SERVERS
 Loads = dict[tuple[str, str], Load]
 """By workload and format."""
 
-_USUAL_FORMATS = ("json", "v2-json", "safetensors", "v2-binary")
-
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m benchmarks.http", description=__doc__)
@@ -58,8 +56,8 @@ def _loads(chosen: argparse.Namespace, scratch: Path) -> Loads:
     for name, workload in asked.items():
         model = models[workload.model]
         exchanges = workloads.exchanges(workload, model)
-        usual = [each for each in _USUAL_FORMATS if FORMATS[each].binary <= workload.binary]
-        for wire in FORMATS if "all" in (chosen.formats or ()) else chosen.formats or usual:
+        wires = chosen.formats or workload.formats
+        for wire in FORMATS if "all" in wires else wires:
             if FORMATS[wire].can_hold(exchanges[0].feed):
                 loads[name, wire] = Load(model, exchanges, FORMATS[wire])
     return loads

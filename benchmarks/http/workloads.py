@@ -15,6 +15,8 @@ from benchmarks.tensors import Array, Feed, noise
 ECHO = "echo"
 """A model that only negates its input, so that all the time is spent on moving tensors."""
 
+_JSON, _BINARY = ("json", "v2-json"), ("safetensors", "v2-binary")
+
 
 def _sentences(batch: Feed) -> list[Feed]:
     """Each row of a padded batch as a request of its own, without the padding."""
@@ -29,8 +31,8 @@ def _sentences(batch: Feed) -> list[Feed]:
 class Workload:
     model: str
     case: str
-    binary: bool = False
-    """Whether it is sent as raw bytes too, when no format is asked for."""
+    formats: Sequence[str] = _JSON
+    """Unless others are asked for."""
     split: Callable[[Feed], list[Feed]] = lambda feed: [feed]
     stretch: int = 1
     """How many times longer it runs, so that enough requests are answered."""
@@ -41,18 +43,18 @@ TABLE = {
     "mlp": Workload("mlp", "b1"),
     "gbdt": Workload("gbdt", "b1"),
     "gbdt-1000": Workload("gbdt", "b1000"),
-    "minilm": Workload("minilm", "b1_s16", binary=True),
+    "minilm": Workload("minilm", "b1_s16", _JSON + _BINARY),
     "minilm-pooled": Workload("minilm-pooled", "b32_ragged", split=_sentences),
-    "resnet50": Workload("resnet50", "b1", binary=True, stretch=2),
+    "resnet50": Workload("resnet50", "b1", _JSON + _BINARY, stretch=2),
 }
-# A peer turns each such JSON body into about 1 GB of Python objects.
-WORKLOADS = TABLE | {"50MB": Workload(ECHO, "50MB", binary=True, stretch=4, most_connections=4)}
+# In JSON, a peer turns each such body into about 1 GB of Python objects.
+WORKLOADS = TABLE | {"50MB": Workload(ECHO, "50MB", _BINARY, stretch=4, most_connections=4)}
 
 
 def named(name: str) -> Workload:
     """One of WORKLOADS, or MODEL/CASE."""
     model, _, case = name.partition("/")
-    return WORKLOADS.get(name) or Workload(model, case, binary=True)
+    return WORKLOADS.get(name) or Workload(model, case, _JSON + _BINARY)
 
 
 @dataclass(frozen=True)
