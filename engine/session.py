@@ -18,7 +18,7 @@ from engine.cpu.allocator import metered, out_of_memory
 from engine.cpu.backend import CpuBackend
 from engine.cpu.threads import MAX_THREADS, available_cores
 from engine.cuda.backend import CudaBackend
-from engine.devices import gpu_named
+from engine.devices import gpu_for
 from engine.errors import DeviceError, InputError
 from engine.limits import UNLIMITED, Limits
 from engine.meter import charge_objects
@@ -52,8 +52,10 @@ class Session:
 
         Compiled models are kept in `cache_dir`, else in INFERD_CACHE_DIR, else in the user's cache
         folder. "off" keeps none.
+
+        Where there is a GPU, `auto` uses it for the models that are large and dense enough.
         """
-        gpu = gpu_named(device)
+        gpu = gpu_for(device, model, files)
         self.device = gpu.name if gpu else "cpu"
         if threads is not None and not 1 <= threads <= MAX_THREADS:
             raise DeviceError(f"threads must be from 1 to {MAX_THREADS}, not {threads}")
@@ -127,7 +129,8 @@ class Session:
         Those with the same `batching.key` run as one. `limits` are for all of them together.
         """
         alone, merged = partial(self.run, limits=limits), partial(self._run_merged, limits)
-        return Batch(requests, self._signature, self._classes, alone, merged).answers(self.batching)
+        batch = Batch(requests, self._signature, self._classes, alone, merged, limits or UNLIMITED)
+        return batch.answers(self.batching)
 
     def _run_merged(self, limits: Limits | None, inputs: list[Any]) -> list[Any]:
         return self._run(inputs, None, limits, may_fall_back=False)[0]

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from engine.batching.merging import Batching, Extent, Merging
-from engine.errors import CancelledError, DeadlineError, InputError
+from engine.errors import EngineError, InputError
+from engine.limits import Limits
 from engine.signature import Signature, zip_map
 
 Request = tuple[Sequence[str] | None, Mapping[str, Any]]
@@ -35,6 +36,7 @@ class Batch:
     """Takes a request as it came."""
     run_merged: Callable[[list[Any]], list[Any]]
     """Takes the plan's inputs, and gives all its outputs. It tries no other plan."""
+    limits: Limits
 
     def answers(self, batching: Batching) -> list[Answer]:
         if not isinstance(batching, Merging) or len(self.requests) <= 1:
@@ -93,10 +95,12 @@ class Batch:
             return [self._alone(members[0][0])]
         try:
             return [*self._together(merging, members)]
-        except (CancelledError, DeadlineError) as error:
-            return [error] * len(members)
         except Exception:  # whatever it is, a run alone will raise it again or do without
             half = len(members) // 2
+        try:
+            self.limits.check()  # a DeadlineError may also be one request's, foreseen in good time
+        except EngineError as error:
+            return [error] * len(members)
         return [*self._bisect(merging, members[:half]), *self._bisect(merging, members[half:])]
 
     def _together(self, merging: Merging, members: list[_Member]) -> Iterable[list[Any]]:

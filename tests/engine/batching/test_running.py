@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from engine import CancelledError, InputError, LimitError, Limits, Session
+from engine import CancelledError, DeadlineError, InputError, LimitError, Limits, Session
 from tests.engine.batching.merged import merged_runs
 from tests.engine.models import model, session
 
@@ -107,6 +107,13 @@ def test_cancelling_stops_every_request():
     limits.cancel()
     answers = lookup().run_many([(None, ids([1]))] * 3, limits=limits)
     assert [*map(type, answers)] == [CancelledError] * 3
+
+
+def test_a_request_that_would_miss_the_deadline_fails_alone():
+    matcher = session('(string[N] x) => (y) { y = RegexFullMatch <pattern = "(.{999}|a)*"> (x) }')
+    given = [(None, {"x": [text]}) for text in ("a", "a" * 10**8, "b")]
+    answers = matcher.run_many(given, limits=Limits(seconds=60))
+    assert [*map(type, answers)] == [list, DeadlineError, list]
 
 
 def test_requests_that_fit_in_memory_only_apart_still_run():
