@@ -55,11 +55,11 @@ def compile_model(
     cache_dir: str | os.PathLike[str] | None,
 ) -> CompiledModel:
     if isinstance(backend, CudaBackend):  # CuPy caches its kernels, and weights need no packing
-        return _limited(_compile, read(model, files), backend)
+        return limited(_compile, read(model, files), backend)
     folder = Folder.chosen(cache_dir, shared={"xp": NUMPY, "backend": backend})
     if folder and (found := _find(folder, model, files, backend)):
         return found
-    compiled = _limited(_compile, read(model, files), backend)
+    compiled = limited(_compile, read(model, files), backend)
     if folder:
         # In the stored one, tables that are mostly never read take no memory.
         compiled = _store(folder, compiled, backend) or compiled
@@ -75,14 +75,14 @@ def forget(model: PathOrBytes, cache_dir: str | os.PathLike[str] | None = None) 
 
 def fallbacks(compiled: CompiledModel, backend: Backend) -> list[Callable[[], Plan]]:
     """What makes the plans to try next when a run breaks a guard. The last assumes nothing."""
-    makers = [partial(_limited, _general_plan, compiled.source, backend)]
+    makers = [partial(limited, _general_plan, compiled.source, backend)]
     if compiled.packs_tokens:
         # An unusual mask, such as one with an empty row, is no reason to do without kernels.
-        makers.insert(0, partial(_limited, _unpacked_plan, compiled.source, backend))
+        makers.insert(0, partial(limited, _unpacked_plan, compiled.source, backend))
     return [cache(make) for make in makers]
 
 
-def _limited(make: Callable[..., Made], *arguments: object) -> Made:
+def limited(make: Callable[..., Made], *arguments: object) -> Made:
     limits = Limits(memory=LOAD_MEMORY)
     try:
         with refusing_depth():

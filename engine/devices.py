@@ -3,11 +3,43 @@
 import ctypes
 import re
 import sys
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
+from engine.compiler import limited
 from engine.cuda.gpu import Gpu, find_gpu
 from engine.errors import DeviceError
+from engine.graph.ir import Graph
+from engine.graph.load import load
+from engine.graph.loading.files import PathOrBytes, Source, read
+
+_SMALLEST_FOR_A_GPU = 2**22  # bytes: a CPU has run a smaller model before a GPU has started
+_DENSE = {"MatMul", "Conv", "ConvTranspose", "Einsum", "Attention"}
+_KERNELS_OF_THE_CPU_ALONE = {"RNN", "GRU", "LSTM", "MatMulInteger", "ConvInteger", "inferd.Forest"}
+
+
+def gpu_for(device: str, model: PathOrBytes, files: Mapping[str, Path] | None) -> Gpu | None:
+    """The one that `device` names, unless that is `auto` and the CPU should be faster."""
+    gpu = gpu_named(device)
+    return (
+        None if gpu and device == "auto" and not limited(_suits_a_gpu, read(model, files)) else gpu
+    )
+
+
+def _suits_a_gpu(source: Source) -> bool:
+    if source.size < _SMALLEST_FOR_A_GPU:
+        return False
+    names = set(_operators(load(*source).graph))
+    return bool(names & _DENSE) and not names & _KERNELS_OF_THE_CPU_ALONE
+
+
+def _operators(graph: Graph) -> Iterator[str]:
+    for node in graph.nodes:
+        yield node.name
+        for body in node.subgraphs.values():
+            yield from _operators(body.graph)
 
 
 def gpu_named(device: str) -> Gpu | None:

@@ -18,6 +18,7 @@ from engine.cpu.allocator import metered, out_of_memory
 from engine.cpu.backend import CpuBackend
 from engine.cpu.threads import MAX_THREADS, available_cores
 from engine.cuda.backend import CudaBackend
+from engine.cuda.gpu import Gpu
 from engine.devices import gpu_for
 from engine.errors import DeviceError, InputError
 from engine.limits import UNLIMITED, Limits
@@ -75,8 +76,7 @@ class Session:
         """Those made so far, with their bytes once these have been counted."""
         self._lock = threading.Lock()
         self._gives_results_as_they_are = all(self._plan.output_is_new) and not any(self._classes)
-        # Spare workspaces may have grown for this model.
-        weakref.finalize(self, gpu.release if gpu else ARENAS.release).atexit = False
+        weakref.finalize(self, _release, vars(self), gpu).atexit = False
 
     @property
     def memory(self) -> int:
@@ -173,6 +173,12 @@ class Session:
                 failures += 1
             except MemoryError:
                 raise out_of_memory() from None
+
+
+def _release(attributes: dict[str, Any], gpu: Gpu | None) -> None:
+    """Spare workspaces may have grown for this model, and CuPy's pool would keep its weights."""
+    attributes.clear()
+    (gpu or ARENAS).release()
 
 
 def _deliver(result: Any, is_new: bool, classes: Sequence[Any] | None) -> Any:

@@ -159,7 +159,7 @@ def _convert(spec: ValueSpec, value: Any, device_array: type | tuple[()]) -> Any
 
 
 def _tensor(spec: ValueSpec, value: Any, kept: type | tuple[()]) -> Array:
-    array = value if isinstance(value, kept) else _array(value, spec.dtype)
+    array: Array = value if isinstance(value, kept) else _array(value, spec.dtype)
     if array.dtype != spec.dtype:
         raise ValueError(f"must have dtype {spec.dtype_name}, not {array.dtype.name}")
     if not spec.accepts_shape(array.shape):

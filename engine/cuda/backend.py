@@ -16,7 +16,7 @@ from engine.graph.ir import Graph, Node, Value
 from engine.graph.rewrites.siblings import merge_sibling_products
 from engine.runtime.fusion import Group, formula_of
 from engine.runtime.placement import Placement
-from engine.runtime.plan import Compiled, Plan
+from engine.runtime.plan import Compiled, Plan, Run
 from engine.runtime.schedule import Stage, stages
 from engine.runtime.steps import Profile
 
@@ -71,7 +71,7 @@ class _OnGpu:
     """
 
     gpu: Gpu
-    run: Any
+    run: Run
     output_is_new: Sequence[bool]
 
     def __call__(self, inputs: Sequence[Any], profile: Profile | None = None) -> list[Any]:
@@ -81,7 +81,7 @@ class _OnGpu:
     def _results(self, inputs: Sequence[Any], profile: Profile | None, stays: bool) -> list[Any]:
         results = self.run(inputs, profile)
         if not stays:
-            return self.gpu.xp.download(results)
+            return [*map(self.gpu.xp.download, results)]
         pairs = zip(results, self.output_is_new, strict=True)
         return [x if is_new else self._own(x) for x, is_new in pairs]
 

@@ -90,7 +90,7 @@ lowers = SHARED.lowers
 
 def gives_floats(node: Node) -> bool:
     """Kernels compute both types in float32. For a CPU, rewriting has widened float16 already."""
-    return [x.dtype for x in node.outputs] in ([np.float32], [np.float16])
+    return len(node.outputs) == 1 and node.output.dtype in (np.float32, np.float16)
 
 
 class Context(ABC):

@@ -18,6 +18,7 @@ from engine.cuda.lowering.matrices import Matrix, multiply, padded_length
 from engine.dims import Dim
 from engine.lowering.context import SHARED, Context, Explain, Reduction
 from engine.ops.namespace import HostArray
+from engine.ops.shapes import static
 from engine.runtime.epilogue import Epilogue
 from engine.runtime.view import View
 
@@ -71,7 +72,7 @@ class CudaContext(Context):
         if not (rows and Matrix.of(rows, batch_axes=1)):
             rows = self.allocate((*pixels, padded_length(depth, patches.dtype)), patches.dtype)
             self.launch(unfold(rows, patches, bounds))
-        shape = (*filters.shape[:2], rows.shape[-1])
+        shape = (*filters.shape[:2], static(rows.shape[-1]))
 
         def fill(out: HostArray) -> None:
             out.reshape(shape)[..., :depth] = np.reshape(filters, (*shape[:2], depth))

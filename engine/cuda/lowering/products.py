@@ -29,8 +29,8 @@ def small_head_attention(group: Group, feeder: Feeder) -> Sequence[Group]:
 @lowers("MatMul", when=gives_floats)
 def matmul(c: CudaContext, node: Node) -> None:
     if c.group.feeders:
-        epilogue, views, *formulas = attention_parts(c, node)
-        c.launch(attention(epilogue, views, *formulas), nonzero=views[1].shape[-1])
+        epilogue, views, before, after = attention_parts(c, node)
+        c.launch(attention(epilogue, views, before, after), nonzero=views[1].shape[-1])
         return
     left, right = node.reads()
     (epilogue, a), b = as_matrices(c, node, c.view(left)), _right_operand(c, right)
