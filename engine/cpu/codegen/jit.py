@@ -3,7 +3,7 @@
 import itertools
 import threading
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from llvmlite import binding as llvm
@@ -13,6 +13,7 @@ from engine.cpu.codegen.target import Target
 
 _lock = threading.Lock()  # LLVM's global context serves one thread at a time
 _library_numbers = itertools.count()  # a library's name can never be used again
+_LIBRARIES_A_LINKER = 16
 _LINKING_BYTES = 2**14  # about what part-filled pages and the linker's records add to the code
 
 
@@ -40,8 +41,9 @@ class MachineCode:
         for name, callee in callees.items():
             library.import_symbol(name, callee.address)
         with _lock:
-            name = f"library{next(_library_numbers)}"
-            self._library = library.add_current_process().link(_linker(), name)
+            number = next(_library_numbers)
+            linker = _linker(number // _LIBRARIES_A_LINKER)
+            self._library = library.add_current_process().link(linker, f"library{number}")
         self.address: int = self._library[SYMBOL]
 
 
@@ -69,8 +71,9 @@ def _machine(target: Target) -> Any:
     )
 
 
-@cache
-def _linker() -> Any:
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    """It keeps 10 KB of each library that was ever in it, and goes with the last of them."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.create_lljit_compiler()
