@@ -5,6 +5,13 @@ import gc
 from typing import Any
 
 _LIBC = ctypes.CDLL(None)
+_M_ARENA_MAX = -8
+
+
+def use_one_heap() -> None:
+    """glibc gives each thread a heap, and each keeps spare pages. Python's threads take turns."""
+    if hasattr(_LIBC, "mallopt"):
+        _LIBC.mallopt(_M_ARENA_MAX, 1)
 
 
 def forget_frames(error: Exception) -> None:

@@ -17,6 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from engine import MemoryBudget
 from service.app import App
+from service.memory import use_one_heap
 from service.setup import Setup
 from service.workers.board import Board
 from service.workers.channel import Channel
@@ -130,6 +131,7 @@ class _Server(uvicorn.Server):
 
 def work(post: Post) -> None:
     """The whole life of a worker's process."""
+    use_one_heap()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     sys.setswitchinterval(_GIL_SECONDS)
     post.board.share_cores(post.number, post.setup.threads)
