@@ -39,5 +39,6 @@ def test_only_the_text_is_handled_in_python():
             y = Softmax(c) }"""
     )
     graph.opset_import.add(domain="com.microsoft", version=1)
-    feeds = ({"x": np.array(texts, object)} for texts in (["a be, or a", "be"], ["", "?"], []))
-    check(graph, *feeds, python=["com.microsoft.Tokenizer", "inferd.LookupText"])
+    batches = ["a be, or a", "be"], ["", "?"], [], ["be a be"], [""], ["a be " * 300]
+    feeds = ({"x": np.array(texts, object)} for texts in batches)
+    check(graph, *feeds, python=["inferd.NumberTokens"])
