@@ -19,7 +19,7 @@ from engine.errors import (
     ModelError,
     UnsupportedModelError,
 )
-from engine.graph.load import external_files
+from engine.graph.load import external_files, external_locations
 from engine.graph.loading.schemas import supported_operators
 from engine.limits import Limits, MemoryBudget, machine_memory
 from engine.runtime.steps import StepProfile
@@ -47,6 +47,7 @@ __all__ = [
     "available_cores",
     "device_memory",
     "external_files",
+    "external_locations",
     "forget",
     "machine_memory",
     "resolve_device",

@@ -13,19 +13,20 @@ from onnx import GraphProto, TypeProto, ValueInfoProto
 from engine.dims import MAX_RANK, Dim, new_symbol
 from engine.errors import ModelError
 from engine.graph.ir import Graph, Value
+from engine.graph.loading import tensors
 from engine.graph.loading.axis_names import axis_names, naming_axes
 from engine.graph.loading.files import Bytes, ExternalData, Source, opened, page_out, read
 from engine.graph.loading.importer import Importer, live_graph
 from engine.graph.loading.scope import MAX_DEPTH, Scope
 from engine.graph.loading.source import parse
 from engine.graph.loading.survey import Survey
-from engine.graph.loading.tensors import TensorReader, external_locations
+from engine.graph.loading.tensors import TensorReader
 from engine.graph.loading.types import Types, declared_shape, fixed_sizes, numpy_dtype, type_name
 from engine.meter import current
 from engine.ops.namespace import HostArray
 from engine.signature import Signature, ValueSpec
 
-__all__ = ["Model", "external_files", "load", "read"]
+__all__ = ["Model", "external_files", "external_locations", "load", "read"]
 
 LOAD_MEMORY, LOAD_GROWTH = 2**30, 64
 """Loading may make arrays of this many bytes, plus this multiple of the model's own."""
@@ -43,9 +44,14 @@ class Model:
 
 def external_files(model: str | os.PathLike[str]) -> dict[str, Path]:
     """The external data that a model needs from its folder, as `Session` takes it for `files`."""
+    found = ExternalData(model, None).find(external_locations(model))
+    return {path.name: path for path in found.values()}
+
+
+def external_locations(model: str | os.PathLike[str]) -> list[str]:
+    """Where a model says that its external data is, relative to its folder."""
     with refusing_depth(), opened(model) as file:
-        locations = external_locations(Survey(parse(file.read())).tensors)
-    return {path.name: path for path in ExternalData(model, None).find(locations).values()}
+        return sorted(tensors.external_locations(Survey(parse(file.read())).tensors))
 
 
 @contextmanager
