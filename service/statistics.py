@@ -7,10 +7,14 @@ from dataclasses import dataclass, field
 from time import time
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from service.workers.peers import Peers
 
 SECONDS = tuple(float(f"{step}e{power}") for power in range(-5, 2) for step in (1, 2.5, 5))
 BATCH_SIZES = tuple(2**power for power in range(9))
+_MOST_UNSETTLED = 1024
 
 
 class Phases(NamedTuple):
@@ -38,6 +42,11 @@ class Histogram:
         self.counts[bisect_left(self.bounds, value)] += 1
         self.sum += value
 
+    def observe_all(self, values: NDArray[np.float64]) -> None:
+        counts = np.bincount(np.searchsorted(self.bounds, values), minlength=len(self.counts))
+        self.counts = (counts + self.counts).tolist()
+        self.sum += float(values.sum())
+
     def add(self, other: "Histogram") -> None:
         self.counts = [
             ours + theirs for ours, theirs in zip(self.counts, other.counts, strict=True)
@@ -57,15 +66,24 @@ class Tally:
         default_factory=lambda: {name: Histogram() for name in Phases._fields}
     )
     runs: Histogram = field(default_factory=lambda: Histogram(BATCH_SIZES))  # requests in each
+    # Counting each request at once would be a twentieth of a small model's time.
+    _unsettled: list[float] = field(default_factory=list)
 
     def succeeded(self, rows: int, phases: Phases) -> None:
         self.rows += rows
         self.last_inference = time()
-        self.successes.observe(sum(phases))
-        # Not through `observe`, whose four calls would be 2% of a small model's request.
-        for histogram, seconds in zip(self.phases.values(), phases):  # noqa: B905
-            histogram.counts[bisect_left(SECONDS, seconds)] += 1
-            histogram.sum += seconds
+        self._unsettled += phases
+        if len(self._unsettled) >= _MOST_UNSETTLED:
+            self.settle()
+
+    def settle(self) -> None:
+        """Bring the histograms up to date."""
+        if self._unsettled:
+            seconds = np.reshape(self._unsettled, (-1, len(self.phases)))
+            self._unsettled.clear()
+            self.successes.observe_all(seconds.sum(axis=1))
+            for histogram, column in zip(self.phases.values(), seconds.T, strict=True):
+                histogram.observe_all(column)
 
     def add(self, other: "Tally") -> None:
         self.rows += other.rows
@@ -112,6 +130,8 @@ class Statistics:
         await self._peers.ask(self._forget, model_id, versions)
 
     async def _counts(self) -> Counts:
+        for tally in self.own.versions.values():
+            tally.settle()
         return self.own
 
     async def _forget(self, model_id: str, versions: Collection[int]) -> None:

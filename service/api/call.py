@@ -32,7 +32,6 @@ class Call:
     __slots__ = (
         "_receive",
         "_send",
-        "_send_whole",
         "began",
         "headers",
         "id",
@@ -43,8 +42,6 @@ class Call:
 
     def __init__(self, scope: Scope, receive: Receive, send: Send, limit: int) -> None:
         self.scope, self._receive, self._send = scope, receive, send
-        # Taking it out of the scope also ends a cycle of references.
-        self._send_whole = scope.pop(SEND_WHOLE, None)
         self.limit = limit  # on the bytes of the body
         self.headers: dict[bytes, bytes] = dict(scope["headers"])  # names are in lower case
         if len(self.headers) < len(scope["headers"]):
@@ -58,17 +55,15 @@ class Call:
     async def read_body(self, count: Callable[[int], None]) -> bytes:
         check_declared_length(self.headers.get(b"content-length", b""), self.limit, _FLAG)
         chunks, size = [], 0
-        while True:
-            message = await self._receive()
-            if message["type"] == "http.disconnect":
-                raise ClientDisconnect
-            chunks.append(message.get("body", b""))
-            size += len(chunks[-1])
+        while (message := await self._receive())["type"] != "http.disconnect":
+            chunks.append(chunk := message.get("body", b""))
+            size += len(chunk)
             if size > self.limit:
                 raise over_limit("the body", self.limit, _FLAG)
             if not message.get("more_body"):
                 return b"".join(chunks)
-            count(len(chunks[-1]))
+            count(len(chunk))
+        raise ClientDisconnect
 
     async def until_gone(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
@@ -93,7 +88,7 @@ class Call:
         )  # fmt: skip
         for header in headers:
             lines += b"%b: %b\r\n" % header
-        if self._send_whole and self._send_whole(lines, answer.body):
+        if SEND_WHOLE in self.scope and self.scope[SEND_WHOLE](self.scope, lines, answer.body):
             return
         headers = [line.partition(b": ")[::2] for line in lines.splitlines()]
         await self._send({"type": "http.response.start", "status": 200, "headers": headers})

@@ -35,6 +35,8 @@ def read_value(node: Any, spec: ValueSpec) -> Any:
     label = f"input {spec.name!r}"
     if node is None and spec.optional:
         return None
+    if spec.kind == "tensor" and type(node) is list:
+        return read_lists(node, spec.dtype, label)
     if spec.kind != "sequence":
         return _read_item(node, spec, label)
     items = node.as_lists() if isinstance(node, Block) else node
@@ -103,14 +105,17 @@ def read_lists(node: Any, dtype: DType, label: str) -> Array:
         node = node.as_lists()
     shape: list[int] = []
     level = [node]
+    while len(level) == 1 and type(level[0]) is list and len(shape) < MAX_RANK:
+        level = level[0]  # a list with no siblings cannot be ragged
+        shape.append(len(level))
     while level and type(level[0]) is list:
-        size, is_sole = len(level[0]), len(level) == 1
-        if not is_sole and (set(map(type, level)) != {list} or set(map(len, level)) != {size}):
+        size = len(level[0])
+        if set(map(type, level)) != {list} or set(map(len, level)) != {size}:
             raise _ragged(level, shape, label)
         if len(shape) == MAX_RANK:
             raise BadInputError(f"{label} is nested deeper than the limit of {MAX_RANK} axes")
         shape.append(size)
-        level = level[0] if is_sole else list(chain.from_iterable(level))
+        level = list(chain.from_iterable(level))
     if packed := _pack(level, dtype):
         return np.ndarray(shape, dtype, packed)
     if list in map(type, level):

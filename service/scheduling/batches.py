@@ -48,11 +48,10 @@ class Batch:
         self._seconds = 0.0
         rows, work = first.rows, first.work or 0
         while waiting and first.key is not None and work < enough_work:
-            rows += waiting[0].rows or 1
-            work += waiting[0].work or 0
-            if rows > max_rows:
+            if (rows := rows + waiting[0].rows) > max_rows:
                 break
-            self.jobs.append(waiting.popleft())
+            self.jobs.append(job := waiting.popleft())
+            work += job.work or 0
 
     def run(self, limits: Limits | None) -> list[Outcome]:
         """On any thread. Never raises: each job gets its outputs or its own error."""

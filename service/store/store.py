@@ -9,6 +9,7 @@ import hashlib
 import logging
 import secrets
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -282,6 +283,7 @@ def _damaged(version: Version) -> StoreError:
     )
 
 
+@lru_cache(maxsize=1024)
 def _log_name(model_id: str) -> str:
     return hashlib.sha256(model_id.encode()).hexdigest()
 
