@@ -157,7 +157,8 @@ class Rewriter:
             if self._always_runs:
                 raise ModelError(f"{node.label}: {error}") from error
         for function in _RULES[node.name]:
-            with suppress(OverflowError):  # from an absurd size, which the run will refuse
+            # A rule does not apply where a shape is unknown, or so absurd that runs will refuse it.
+            with suppress(UnknowableError, OverflowError):
                 if (results := function(self, node)) is not None:
                     return [results] if isinstance(results, Value) else list(results)
         bodies = {
