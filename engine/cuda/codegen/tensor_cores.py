@@ -30,7 +30,7 @@ def multiply_add(
     """The hardware takes 11 bits of a float32, so each is split in two, for three products."""
     if dtype == FLOAT16:
         return a[0].f.add("multiply_tiles", [FLOAT32] * 4, [*a, *b, *sums], dtype)
-    (a_high, a_low), (b_high, b_low) = (zip(*map(_split, x), strict=True) for x in (a, b))
+    (a_high, a_low), (b_high, b_low) = (zip(*map(_split_word, x), strict=True) for x in (a, b))
     # The hardware's sums truncate, which would add up along a chain. Ours round.
     parts: Sequence[Expr] = [sums[0].like(0)] * 4
     for left, right in ((a_low, b_high), (a_high, b_low), (a_high, b_high)):
@@ -38,10 +38,14 @@ def multiply_add(
     return [total + part for total, part in zip(sums, parts, strict=True)]
 
 
-def _split(x: Expr) -> tuple[Expr, Expr]:
-    high = (x + _HALF_A_PLACE) & _TF32_BITS
-    whole, leading = (x.f.apply("bits_to_float", FLOAT32, bits) for bits in (x, high))
-    return high, word([whole - leading])
+def split(x: Expr) -> tuple[Expr, Expr]:
+    """A float32's leading 11 bits, which TF32 and float16 both hold, and the rest."""
+    leading = x.f.apply("bits_to_float", FLOAT32, (word([x]) + _HALF_A_PLACE) & _TF32_BITS)
+    return leading, x - leading
+
+
+def _split_word(bits: Expr) -> list[Expr]:
+    return [word([part]) for part in split(bits.f.apply("bits_to_float", FLOAT32, bits))]
 
 
 def start_copy(shared: Pointer, source: Pointer, is_wanted: Expr) -> None:

@@ -13,7 +13,7 @@ from functools import reduce
 from engine.cuda.codegen import tensor_cores
 from engine.cuda.codegen.formulas import emit_formula, widened
 from engine.cuda.codegen.function import WARP, WIDEST_ACCESS, Expr, Index, Pointer, Variable
-from engine.cuda.codegen.tensor_cores import load_tiles, multiply_add, word
+from engine.cuda.codegen.tensor_cores import load_tiles, multiply_add, split, word
 from engine.cuda.kernel import Kernel, access_width, dividing
 from engine.dims import ceil_divide, product
 from engine.ops.shapes import static
@@ -171,19 +171,21 @@ class _Head:
         for tile in range(0, len(weights), self._per_word):
             slab_row = values + 8 * tile * self._pitch
             if self._per_word == 2:
-                a = [word(four[i : i + 2]) for four in weights[tile : tile + 2] for i in (0, 2)]
+                # In two parts, because ONNX's tolerance leaves no room to round the weights.
+                pairs = [four[i : i + 2] for four in weights[tile : tile + 2] for i in (0, 2)]
+                halves = [[*zip(*map(split, pair), strict=True)] for pair in pairs]
+                parts = [[word(pair[part]) for pair in halves] for part in (1, 0)]
                 row = slab_row + self._lane % 16 * self._pitch + self._lane // 16 * 8
                 b = [x for i in range(0, self.value_size, 16) for x in load_tiles(row + i, True)]
             else:
                 # A thread has neighbouring keys, and the hardware wants them 4 apart. Their order
                 # does not matter if the values follow it.
-                a = [word([weights[tile][i]]) for i in (0, 2, 1, 3)]
+                parts = [[word([weights[tile][i]]) for i in (0, 2, 1, 3)]]
                 row = slab_row + 2 * self._column * self._pitch + self._row
                 starts = (i + j for i in range(0, self.value_size, 8) for j in (0, self._pitch))
                 b = [word((row + start).load()) for start in starts]
-            sums = [
-                multiply_add(self._dtype, a, b[2 * i : 2 * i + 2], x) for i, x in enumerate(sums)
-            ]
+            for a in parts:
+                sums = [multiply_add(self._dtype, a, b[2 * i :][:2], x) for i, x in enumerate(sums)]
         return sums
 
     def write(self, sums: Sums) -> None:
