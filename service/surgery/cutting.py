@@ -9,7 +9,7 @@ from service.errors import quote, quote_all
 from service.surgery.conversion import ConversionError
 from service.surgery.files import Files
 from service.surgery.graphs import defined_names, keep_only, name_maker, names_read
-from service.surgery.types import describe
+from service.surgery.value_types import describe
 
 
 def cut(model: ModelProto, inputs: Sequence[str], outputs: Sequence[str], files: Files) -> None:

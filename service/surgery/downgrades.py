@@ -13,7 +13,7 @@ from onnx import NodeProto, TypeProto, helper, numpy_helper
 from service.errors import quote
 from service.surgery.conversion import ConversionError
 from service.surgery.graphs import keep_only
-from service.surgery.types import shape_of
+from service.surgery.value_types import shape_of
 
 Types = Mapping[str, TypeProto]
 Namer = Callable[[str], str]

@@ -42,14 +42,22 @@ def read_array(tensor: TensorProto, files: Files) -> NDArray[Any]:
 def embed_small_tensors(model: ModelProto, files: Files) -> None:
     for tensor in filter(uses_external_data, all_tensors(model)):
         if math.prod(tensor.dims) < SMALL_TENSOR:
-            tensor.raw_data = _external_bytes(tensor, files)
-            tensor.ClearField("external_data")
-            tensor.ClearField("data_location")
+            embed(tensor, _external_bytes(tensor, files))
+
+
+def embed(tensor: TensorProto, data: bytes) -> None:
+    tensor.raw_data = data
+    tensor.ClearField("external_data")
+    tensor.ClearField("data_location")
+
+
+def external_fields(tensor: TensorProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in tensor.external_data}
 
 
 def _external_bytes(tensor: TensorProto, files: Files) -> bytes:
     """onnx's own reader wants one folder and no links, which stores and download caches are not."""
-    fields = {entry.key: entry.value for entry in tensor.external_data}
+    fields = external_fields(tensor)
     name = PureWindowsPath(fields.get("location", "")).name
     if name not in files:
         raise ConversionError(f"missing external data: the model needs {quote(name)}")

@@ -12,7 +12,7 @@ from service.errors import BadInputError, quote
 from service.surgery.conversion import ConversionError
 from service.surgery.graphs import keep_only, name_maker, prepend
 from service.surgery.shapes import tensor_input
-from service.surgery.types import Shape, shape_of
+from service.surgery.value_types import Shape, shape_of
 
 
 def freeze(graph: GraphProto, values: Mapping[str, JsonValue]) -> None:

@@ -1,12 +1,16 @@
 """The steps of a conversion, in order."""
 
+import math
+from uuid import uuid4
+
 from onnx import ModelProto, checker, shape_inference, version_converter
+from onnx.external_data_helper import set_external_data, uses_external_data
 
 from service.surgery.conversion import Conversion, ConversionError
 from service.surgery.cutting import cut
-from service.surgery.files import Files, embed_small_tensors
+from service.surgery.files import SMALL_TENSOR, Files, embed, embed_small_tensors, external_fields
 from service.surgery.freezing import freeze
-from service.surgery.graphs import keep_only
+from service.surgery.graphs import all_tensors, keep_only
 from service.surgery.opsets import change_opset
 from service.surgery.precision import store_as_float16
 from service.surgery.shapes import reshape
@@ -30,13 +34,18 @@ def convert(original: ModelProto, conversion: Conversion, files: Files | None = 
     try:
         embed_small_tensors(model, files)
         _separate_weights_from_inputs(model)
+        was_valid = _fault(model) is None
         if conversion.inputs or conversion.outputs:
             cut(model, conversion.inputs, conversion.outputs, files)
+        weights = _set_weights_aside(model)
         if conversion.shapes or conversion.sizes:
             reshape(model, conversion.shapes, conversion.sizes)
         freeze(model.graph, conversion.freeze)
         if conversion.opset is not None:
             model = change_opset(model, conversion.opset)
+        if was_valid and (fault := _fault(model)):
+            raise ConversionError(f"the converted model would not be valid: {fault}")
+        _put_weights_back(model, weights)
         # Last, since it brings external weights in, and onnx's tools take no more than 2 GB.
         if conversion.float16:
             store_as_float16(model.graph, files)
@@ -51,3 +60,29 @@ def _separate_weights_from_inputs(model: ModelProto) -> None:
         weights = {each.name for each in model.graph.initializer}
         keep_only(model.graph.input, lambda each: each.name not in weights)
         model.ir_version = _FIRST_IR_WITH_DEFAULTS
+
+
+def _fault(model: ModelProto) -> str | None:
+    try:
+        checker.check_model(model, full_check=True, check_external_data_files=False)
+    except _REFUSALS as error:
+        return " ".join(str(error).split())
+    return None
+
+
+def _set_weights_aside(model: ModelProto) -> dict[str, bytes]:
+    """Makes them look external, since each call of one of onnx's tools copies the whole model."""
+    weights, prefix = {}, uuid4().hex
+    for number, tensor in enumerate(all_tensors(model)):
+        if tensor.HasField("raw_data") and math.prod(tensor.dims) >= SMALL_TENSOR:
+            location = f"{prefix}-{number}"
+            weights[location] = tensor.raw_data
+            set_external_data(tensor, location)
+            tensor.ClearField("raw_data")
+    return weights
+
+
+def _put_weights_back(model: ModelProto, weights: dict[str, bytes]) -> None:
+    for tensor in filter(uses_external_data, all_tensors(model)):
+        if (location := external_fields(tensor).get("location", "")) in weights:
+            embed(tensor, weights[location])

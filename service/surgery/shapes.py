@@ -7,7 +7,7 @@ from onnx import GraphProto, ModelProto, ValueInfoProto, shape_inference
 from service.errors import quote, quote_all
 from service.surgery.conversion import ConversionError
 from service.surgery.graphs import all_graphs
-from service.surgery.types import Shape, inferred_types, set_shape, shape_of
+from service.surgery.value_types import Shape, inferred_types, set_shape, shape_of
 
 
 def tensor_input(graph: GraphProto, name: str) -> ValueInfoProto:
@@ -63,7 +63,8 @@ def _wanted(
     axes = sorted({size for shape in after.values() for size in shape if isinstance(size, str)})
     if unknown := [name for name in sizes if name not in axes]:
         raise ConversionError(
-            f"no input has an axis {quote(unknown[0])}; the named axes are {quote_all(axes) or 'none'}"
+            f"no input has an axis {quote(unknown[0])}; "
+            f"the named axes are {quote_all(axes) or 'none'}"
         )
     return {name: _sized(shape, sizes) for name, shape in after.items()}
 
