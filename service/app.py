@@ -41,7 +41,7 @@ _EXPECTED = (
     ClientDisconnect,
     OSError,
 )
-_SECONDS_BETWEEN_SWEEPS = 60
+_SECONDS_BETWEEN_SWEEPS = 600
 
 # Answers a POST, given the id and the version's number or alias that its path holds.
 Answerer = Callable[[Inference, Call, str, str | None], Awaitable[None]]
@@ -72,7 +72,8 @@ class App(FastAPI):
         self.registry = Registry(store, settings, budgets, peers)
         self.inference = Inference(self.registry, budgets)
         self.metrics = Metrics(self.registry, self.inference.queues, peers)
-        self._swept = settings.read_only or _sweep(store)
+        if not (settings.read_only or store.feed):  # a bucket's litter is not due for a day
+            _sweep(store)
         self.is_ready = not self._sources
         self._starting: asyncio.Task[None] | None = None
 
@@ -146,14 +147,15 @@ class App(FastAPI):
         except _EXPECTED as error:
             raise NotReadyError(f"the server could not start: {error}") from None
 
-    async def _sweep_when_quiet(self) -> None:
-        while not self._swept:
+    async def _keep_sweeping(self) -> None:
+        while not self.settings.read_only:
             await asyncio.sleep(_SECONDS_BETWEEN_SWEEPS)
-            self._swept = await asyncio.to_thread(_sweep, self.registry.store)
+            await asyncio.to_thread(_sweep, self.registry.store)
 
     @asynccontextmanager
     async def _lifespan(self) -> AsyncIterator[None]:
-        tasks = [self.start(), asyncio.create_task(self._sweep_when_quiet())]
+        chores = self._keep_sweeping(), self.registry.catalog.follow()
+        tasks = [self.start(), *map(asyncio.create_task, chores)]
         yield
         for task in tasks:
             task.cancel()
@@ -177,10 +179,8 @@ def _log(call: Call) -> None:
     logger.info("Request", extra=fields(**values, ms=milliseconds))
 
 
-def _sweep(store: Store) -> bool:
-    """False if another process was writing, so that it is worth trying again."""
+def _sweep(store: Store) -> None:
     try:
-        return store.sweep()
-    except (StoreError, OSError) as error:
+        store.sweep()
+    except (ServiceError, OSError) as error:
         logger.warning("The store was not cleaned up: %s", error)
-        return True

@@ -57,6 +57,12 @@ class StoreError(ServiceError):
     status, code = 500, "store_damaged"
 
 
+class StoreUnavailableError(ServiceError):
+    """The store's bucket cannot be reached, or refuses. Nothing is known to be damaged."""
+
+    status, code = 503, "store_unavailable"
+
+
 class NotReadyError(ServiceError):
     status, code = 503, "not_ready"
 

@@ -3,16 +3,17 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import NamedTuple
 
 from pydantic import BaseModel, ConfigDict
 
-from engine import DeviceLostError, ModelError, Session, ValueSpec
+from engine import DeviceLostError, EngineError, ModelError, Session, ValueSpec
 from service.budgets import Budgets
 from service.cache import CONCURRENT_LOADS, Cache, Entry
-from service.errors import StoreError
+from service.catalog import BucketCatalog, Catalog
+from service.errors import ServiceError, StoreError
 from service.settings import Settings
 from service.statistics import Statistics
 from service.store import Content, History, Port, Signature, Store, Upload, Version
@@ -38,6 +39,11 @@ class Registry:
 
     def __init__(self, store: Store, settings: Settings, budgets: Budgets, peers: Peers) -> None:
         self.store = store
+        self.catalog = (
+            BucketCatalog(store, store.feed, self._warm_successors, self._clear_deleted)
+            if store.feed
+            else Catalog(store)
+        )
         self.device = budgets.device
         self.device_fault: str | None = None  # once set, this process can run nothing more
         self.cache = Cache(budgets.cache_bytes, peers)
@@ -48,11 +54,10 @@ class Registry:
         # Compiling is slow. Some of the cache's threads stay free for the loads that requests need.
         self._compilations = asyncio.Semaphore(CONCURRENT_LOADS // 2)
         self._this_turn: dict[tuple[str, str | None], Version] = {}
-        peers.offer(self._warm, self.load_here)
+        peers.offer(self._warm, self.load_here, self._catch_up)
 
-    async def history(self, model_id: str) -> History:
-        known = self.store.unchanged_history(model_id)
-        return known or await asyncio.to_thread(self.store.history, model_id)
+    async def history(self, model_id: str, reference: str | None = None) -> History:
+        return await self.catalog.history(model_id, reference)
 
     # Sessions
 
@@ -62,7 +67,7 @@ class Registry:
         # the store, so that one look shows each of them every change that it could know of.
         version = self._this_turn.get((model_id, reference))
         if version is None:
-            if (history := self.store.unchanged_history(model_id)) is None:
+            if (history := self.catalog.at_hand(model_id, reference)) is None:
                 return None
             version = history.resolve(reference)
             if not self._this_turn:
@@ -73,12 +78,12 @@ class Registry:
 
     async def hold(self, model_id: str, reference: str | None) -> tuple[Version, Entry]:
         """A version and its session, which stays in memory until `cache.release`."""
-        version = (await self.history(model_id)).resolve(reference)
+        version = (await self.history(model_id, reference)).resolve(reference)
         load = partial(self._open_stored, version)
         try:
             return version, await self._hold(version.content, load)
         except (StoreError, ModelError):
-            if version.version in (await self.history(model_id)).versions:
+            if version.version in (await self.catalog.catch_up(model_id)).versions:
                 raise
         # It was deleted while it loaded, so the request now means another version, or none.
         return await self.hold(model_id, reference)
@@ -117,8 +122,8 @@ class Registry:
         return session.batching.obstacle if session else version.batch_obstacle
 
     def _open_stored(self, version: Version) -> Session:
-        self.store.verify(version)
-        return self._open(version.content)
+        with self.store.verified(version):
+            return self._open(version.content)
 
     def _open(self, content: Content) -> Session:
         return Session(
@@ -167,6 +172,7 @@ class Registry:
                 only_if_never_held=only_if_never_held,
                 number=number,
             )
+            await self._tell_workers(model_id)
         finally:
             self.cache.release(entry)
         if upload.kept:
@@ -180,16 +186,50 @@ class Registry:
         """`default` moves the traffic, so its new version must load first."""
         if name == DEFAULT_ALIAS:
             await self.load(model_id, str(number))
-        return await asyncio.to_thread(self.store.set_alias, model_id, name, number)
+        history = await asyncio.to_thread(self.store.set_alias, model_id, name, number)
+        await self._tell_workers(model_id)
+        return history
+
+    async def remove_alias(self, model_id: str, name: str) -> None:
+        await asyncio.to_thread(self.store.remove_alias, model_id, name)
+        await self._tell_workers(model_id)
 
     async def delete(self, model_id: str, reference: str | None) -> None:
         deleted = await asyncio.to_thread(self.store.delete, model_id, reference)
-        numbers = [each.version for each in deleted]
-        logger.info("Deleted %s, versions %s", model_id, numbers)
-        remaining = await asyncio.to_thread(self.store.histories)
+        logger.info("Deleted %s, versions %s", model_id, [each.version for each in deleted])
+        await self._tell_workers(model_id)
+        await self._forget(model_id, deleted)
+
+    async def _forget(self, model_id: str, deleted: list[Version]) -> None:
+        remaining = await self.catalog.histories()
         in_use = {each.digest for history in remaining for each in history.versions.values()}
         await self.cache.discard({each.digest for each in deleted} - in_use)
-        await self.statistics.forget(model_id, numbers)
+        await self.statistics.forget(model_id, [each.version for each in deleted])
+
+    # Following a bucket
+
+    async def _tell_workers(self, model_id: str) -> None:
+        """So that the client's next request sees its change, whichever worker takes it."""
+        if self.store.feed:
+            await self._peers.ask(self._catch_up, model_id)
+
+    async def _catch_up(self, model_id: str) -> None:
+        with suppress(ServiceError):  # the change stands, and a later poll will show it
+            await self.catalog.catch_up(model_id)
+
+    async def _warm_successors(self, old: History, new: History) -> None:
+        """Load each version that is about to take the traffic of a loaded one."""
+        for before, after in new.successions(old):
+            if self.cache.peek(before.digest) and not self.cache.peek(after.digest):
+                try:
+                    load = partial(self._open_stored, after)
+                    self.cache.release(await self._hold(after.content, load))
+                except (StoreError, EngineError, OSError) as error:
+                    logger.error("Cannot load %s, version %d: %s", new.id, after.version, error)
+
+    async def _clear_deleted(self, old: History, new: History) -> None:
+        if deleted := [each for number, each in old.versions.items() if number not in new.versions]:
+            await self._forget(new.id, deleted)
 
 
 def _signature(session: Session) -> Signature:

@@ -1,5 +1,6 @@
 """The settings of a server. Each field is a flag of `inferd serve` and an INFERD_ variable."""
 
+import re
 from argparse import Namespace
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -28,8 +29,18 @@ class Settings(BaseSettings):
     demo: bool = Field(default=False, description="register a small trained model as 'demo'")
     host: str = Field(default="127.0.0.1", title="ADDRESS", description="where to listen")
     port: int = Field(default=8000, ge=0, le=65535, title="N", description="0 takes a free one")
-    store: Path = Field(
-        default=user_data_path("inferd"), title="DIR", description="where models are kept"
+    store: Path | str = Field(
+        default=user_data_path("inferd"),
+        title="DIR|URL",
+        description="where models are kept: a folder, or s3://BUCKET/PREFIX",
+    )
+    copy_dir: Path = Field(
+        default=user_cache_path("inferd-copies"),
+        title="DIR",
+        description="where files from a bucket are kept at hand",
+    )
+    copy_size: ByteSize = Field(
+        default=ByteSize(10 << 30), title="SIZE", description="budget for those files"
     )
     device: str = Field(default="auto", title="auto|cpu|cuda[:N]", description="where models run")
     threads: int | None = Field(
@@ -117,7 +128,9 @@ class Settings(BaseSettings):
 
     @field_validator("store", mode="before")
     @classmethod
-    def _folder(cls, value: str | Path) -> Path:
-        if "://" in str(value):
-            raise ValueError("the store must be a folder, not a URL")
-        return Path(value).expanduser().absolute()
+    def _folder_or_bucket(cls, value: str | Path) -> Path | str:
+        if "://" not in str(value):
+            return Path(value).expanduser().absolute()
+        if not re.fullmatch(r"s3://[\w.-]+(/[^/]+)*", url := str(value).rstrip("/")):
+            raise ValueError("the store must be a folder, or s3://BUCKET/PREFIX")
+        return url

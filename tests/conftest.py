@@ -13,3 +13,4 @@ def _no_compile_cache():
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="run tests/engine/cuda on a real GPU")
+    parser.addoption("--kills", type=int, default=2, help="how often test_kills.py kills a server")

@@ -35,7 +35,7 @@ class Access:
             self._api_keys = _keys([key], [])
             if is_new:
                 logger.warning("Generated an API key, shown only this once: %s", key)
-            logger.info("Requests need the key in %s", settings.store / "api-key")
+            logger.info("Requests need the key in %s/api-key", store)
 
     def check(self, call: Call, path: str) -> None:
         method = call.scope["method"]

@@ -87,7 +87,7 @@ def _descriptor(
 
 @router.get("")
 async def list_models(registry: Models) -> Listing:
-    histories = await asyncio.to_thread(registry.store.histories)
+    histories = await registry.catalog.histories()
     loaded = await registry.loaded()
     return Listing(models=[_descriptor(registry, each, each.shown, loaded) for each in histories])
 
@@ -138,7 +138,7 @@ async def get_model(registry: Models, model_id: ModelId) -> Descriptor:
 
 @router.get("/{id}/versions/{version}")
 async def get_version(registry: Models, model_id: ModelId, reference: Reference) -> Descriptor:
-    history = await registry.history(model_id)
+    history = await registry.history(model_id, reference)
     return await _describe(registry, history, history.resolve(reference))
 
 
@@ -207,4 +207,4 @@ async def put_alias(request: Request, registry: Models, model_id: ModelId, name:
 
 @router.delete("/{id}/aliases/{name}", status_code=204)
 async def delete_alias(registry: Models, model_id: ModelId, name: str) -> None:
-    await asyncio.to_thread(registry.store.remove_alias, model_id, name)
+    await registry.remove_alias(model_id, name)

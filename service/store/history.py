@@ -73,6 +73,14 @@ class History:
             raise NotFoundError(f"there is no model {quote(self.id)}")
         return version
 
+    def successions(self, earlier: "History") -> list[tuple[Version, Version]]:
+        """What the bare id and each alias meant `earlier` and mean now, if both still exist."""
+        pairs = [(earlier.served, self.served)] + [
+            (earlier.versions[earlier.aliases[name]], self.versions[self.aliases[name]])
+            for name in earlier.aliases.keys() & self.aliases.keys()
+        ]
+        return [(old, new) for old, new in pairs if old and new and old.version in self.versions]
+
     def resolve(self, reference: str | None) -> Version:
         """The version with this number or alias; for None, the one that the bare id serves."""
         shown = self.shown

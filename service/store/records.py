@@ -11,6 +11,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, TypeAdapter
 
+UPLOADS = "uploads"
+
 # Names that the store makes up itself, and the only part of a record that reaches a path.
 Token = Annotated[str, Field(pattern=r"^[0-9a-f]+$")]
 
@@ -36,8 +38,16 @@ class Content(_Frozen):
     options: dict[str, JsonValue]
 
     @property
+    def folder(self) -> str:
+        return f"{UPLOADS}/{self.upload}"
+
+    @property
+    def blobs(self) -> list[Blob]:
+        return [self.model, *self.files.values()]
+
+    @property
     def size(self) -> int:
-        return self.model.size + sum(blob.size for blob in self.files.values())
+        return sum(blob.size for blob in self.blobs)
 
     def digest(self) -> str:
         files = {name: blob.sha256 for name, blob in self.files.items()}
@@ -46,8 +56,11 @@ class Content(_Frozen):
 
 def digest_of(model: str, files: dict[str, str], options: dict[str, JsonValue]) -> str:
     """From the files' hashes. Equal for equal uploads, whatever the order of their parts."""
-    manifest = {"model": model, "files": files, "options": options}
-    canonical = json.dumps(manifest, sort_keys=True, separators=(",", ":"))
+    return _hash_json({"model": model, "files": files, "options": options})
+
+
+def _hash_json(value: object) -> str:
+    canonical = json.dumps(value, sort_keys=True, separators=(",", ":"))
     return f"sha256:{hashlib.sha256(canonical.encode()).hexdigest()}"
 
 
@@ -102,4 +115,17 @@ class Deletion(_Record):
 
 
 Record = Version | Promotion | Alias | Deletion
-RECORD: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="type")])
+_RECORD: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="type")])
+
+
+def encode(record: Record) -> bytes:
+    fields = json.loads(record.model_dump_json())
+    return json.dumps(fields | {"checksum": _hash_json(fields)}).encode() + b"\n"
+
+
+def decode(text: bytes) -> Record:
+    """Raises ValueError for a damaged record."""
+    record, fields = _RECORD.validate_json(text), json.loads(text)
+    if fields.pop("checksum", None) not in (None, _hash_json(fields)):
+        raise ValueError("the record does not match its checksum")
+    return record

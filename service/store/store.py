@@ -1,25 +1,21 @@
-"""Models as ordered logs of records, which any number of processes may share.
+"""Models, their versions and their aliases. Methods block, and may be called from any thread."""
 
-A change reads the log, decides, and creates the next record exclusively. Whoever loses that race
-reads and decides again. Methods block, and may be called from any thread.
-"""
-
-import errno
-import hashlib
 import logging
 import secrets
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from pydantic import BaseModel, ValidationError
 
 from service.errors import ConflictError, NotFoundError, StoreError, quote, quote_all
-from service.store.folder import Folder
+from service.store.feed import Feed
+from service.store.folder import Folder, is_disk_full
 from service.store.history import History
+from service.store.logs import LOGS, Decision, Logs, Medium, log_name
 from service.store.records import (
-    RECORD,
+    UPLOADS,
     Alias,
     Blob,
     Content,
@@ -29,11 +25,10 @@ from service.store.records import (
     Signature,
     Version,
 )
-from service.store.upload import UPLOADS, Upload, hash_file
+from service.store.upload import Upload, hash_file
 
 FORMAT = 1
 MARKER = "format.json"
-LOGS = "logs"
 API_KEY = "api-key"
 
 logger = logging.getLogger("inferd")
@@ -44,32 +39,40 @@ class _Marker(BaseModel):
 
 
 class Store:
-    def __init__(self, root: Path) -> None:
+    """The engine reads files in the folder `root`. It is also their `home`, unless one is given."""
+
+    feed: Feed | None = None  # for a home that is too far away to ask on every request
+
+    def __init__(self, root: Path, home: Medium | None = None) -> None:
         self._folder = Folder(root)
-        self._histories: dict[str, History] = {}  # by the name of the log's folder
-        if not self._folder.exists(MARKER):
+        self._home = home or self._folder
+        self._logs = Logs(self._home)
+        if not self._home.exists(MARKER):
             self._initialise()
         self._check_format()
 
+    def __str__(self) -> str:
+        return str(self._home)
+
     def _initialise(self) -> None:
         # Sweeps delete from these, so someone else's are never adopted.
-        taken = [name for name in (LOGS, UPLOADS) if self._folder.exists(name)]
-        if taken and not self._folder.exists(MARKER):
+        taken = [name for name in (LOGS, UPLOADS) if self._home.names(name)]
+        if taken and not self._home.exists(MARKER):
             raise StoreError(
-                f"{self._folder.root} is not an inferd store: it holds {quote_all(taken)}, but no "
-                f"{MARKER}; give --store a new or empty folder"
+                f"{self} is not an inferd store: it holds {quote_all(taken)}, but no "
+                f"{MARKER}; give --store a new or empty place"
             )
-        self._folder.root.mkdir(parents=True, exist_ok=True)
-        self._folder.create(MARKER, _Marker(format=FORMAT).model_dump_json().encode())
+        self._home.create(MARKER, _Marker(format=FORMAT).model_dump_json().encode())
+        self._folder.fill_reserve()
 
     def _check_format(self) -> None:
         try:
-            found = _Marker.model_validate_json(self._folder.read(MARKER)).format
+            found = _Marker.model_validate_json(self._home.read(MARKER)).format
         except ValidationError:
-            raise StoreError(f"{self._folder.root / MARKER} is damaged") from None
+            raise StoreError(f"{self}/{MARKER} is damaged") from None
         if found != FORMAT:
             raise StoreError(
-                f"the store {self._folder.root} has format {found}, and this release reads "
+                f"the store {self} has format {found}, and this release reads "
                 f"format {FORMAT}; upgrade inferd"
             )
 
@@ -77,72 +80,62 @@ class Store:
 
     def history(self, model_id: str) -> History:
         """The id's state now, whichever process changed it last. An unknown id has no versions."""
-        return self.unchanged_history(model_id) or self._read(_log_name(model_id), model_id)
+        return self._logs.read(log_name(model_id), model_id)
 
     def unchanged_history(self, model_id: str) -> History | None:
-        """The state already in memory, if it is still true. Costs one look at the file system."""
-        log = _log_name(model_id)
-        known = self._histories.get(log)
-        if known is None or self._folder.exists(_record_key(log, known.length + 1)):
-            return None
-        return known
+        """The state already in memory, if it is still true. Costs one look at the store."""
+        return self._logs.unchanged(log_name(model_id))
 
     def histories(self) -> list[History]:
         """Every id that has a version, in order. A damaged log hides only its own model."""
         found = []
-        for log in self._folder.names(LOGS):
+        for log in self._logs.names():
             try:
-                found.append(self._read(log))
-            except StoreError as error:
+                found.append(self._logs.read(log))
+            except (StoreError, OSError) as error:
                 logger.error("%s", error)
         return sorted((each for each in found if each.versions), key=lambda each: each.id)
 
-    def _read(self, log: str, model_id: str = "") -> History:
-        known = self._histories.get(log) or History(model_id)
-        stems = (name.removesuffix(".json") for name in self._folder.names(f"{LOGS}/{log}"))
-        length = max((int(stem) for stem in stems if stem.isdecimal()), default=0)
-        if length <= known.length:
-            return known
-        places = range(known.length + 1, length + 1)
-        try:
-            history = known.after(self._read_record(_record_key(log, place)) for place in places)
-        except KeyError:
-            raise StoreError(f"the records in {LOGS}/{log} contradict each other") from None
-        self._histories[log] = history
-        return history
-
-    def _read_record(self, key: str) -> Record:
-        try:
-            return RECORD.validate_json(self._folder.read(key))
-        except (FileNotFoundError, ValidationError):
-            raise StoreError(f"the store's record {key} is missing or damaged") from None
-
     def path(self, content: Content, blob: Blob) -> Path:
-        return self._folder.root / UPLOADS / content.upload / blob.key
+        """Where a file lies while its upload is open, or its version is `verified`."""
+        return self._folder.root / content.folder / blob.key
 
-    def verify(self, version: Version) -> None:
-        """Raise unless every file still has the bytes that were uploaded."""
-        for blob in (version.content.model, *version.content.files.values()):
-            try:
-                intact = hash_file(self.path(version.content, blob)) == blob.sha256
-            except FileNotFoundError:
-                intact = False
+    @contextmanager
+    def verified(self, version: Version, *only: Blob) -> Iterator[None]:
+        """Have the version's files at their paths, with the bytes that were uploaded, or raise."""
+        with self._at_hand(version.content, [*only] or version.content.blobs) as intact:
             if not intact:
-                raise _damaged(version)
+                raise StoreError(
+                    f"a stored file of model {version.id!r}, version {version.version}, is missing "
+                    "or damaged; upload it again"
+                )
+            yield
+
+    @contextmanager
+    def _at_hand(self, content: Content, blobs: list[Blob]) -> Iterator[bool]:
+        yield all(self._is_intact(content, blob) for blob in blobs)
+
+    def _is_intact(self, content: Content, blob: Blob) -> bool:
+        try:
+            return hash_file(self.path(content, blob)) == blob.sha256
+        except FileNotFoundError:
+            return False
 
     def open_model(self, model_id: str, choose: Callable[[History], Version]) -> BinaryIO:
         """If the chosen version is deleted meanwhile, `choose` picks again, or refuses."""
         version = choose(self.history(model_id))
         try:
-            return self.path(version.content, version.content.model).open("rb")
-        except FileNotFoundError:
+            with self.verified(version, version.content.model):
+                return self.path(version.content, version.content.model).open("rb")
+        except (StoreError, FileNotFoundError):
             if version.version in self.history(model_id).versions:
-                raise _damaged(version) from None
+                raise
         return self.open_model(model_id, choose)
 
     # Changing
 
     def begin_upload(self) -> Upload:
+        self._folder.fill_reserve()  # first, so that uploads never take its room
         return Upload(self._folder)
 
     def add(
@@ -169,9 +162,10 @@ class Store:
             if free_number is None:
                 if only_if_never_held and digest in history.digests_ever_held:
                     return None
-                if (newest := history.newest) and newest.digest == digest:
+                if (newest := history.newest) and self._has(newest, digest):
                     wanted = promote and not newest.promoted
                     return Promotion(id=model_id, version=newest.version) if wanted else None
+            self._bring_home(upload, content)
             upload.kept = True
             return Version(
                 id=model_id,
@@ -185,12 +179,25 @@ class Store:
 
         with upload.held_open():
             try:
-                return self._append(model_id, decide)
+                history = self._append(model_id, decide)
             except OSError:
                 # The record may have been created before the failure. Then its files must stay.
                 versions = self.history(model_id).versions.values()
                 upload.kept = any(each.content.upload == content.upload for each in versions)
                 raise
+            if not upload.kept:
+                self._remove_files(content)
+            return history
+
+    def _has(self, version: Version, digest: str) -> bool:
+        """A damaged copy does not count, or its upload would be acknowledged and yet lost."""
+        if version.digest != digest:
+            return False
+        with self._at_hand(version.content, version.content.blobs) as intact:
+            return intact
+
+    def _bring_home(self, upload: Upload, content: Content) -> None:
+        """Before a record names the files. In a folder, sealing has made them durable already."""
 
     def set_alias(self, model_id: str, name: str, number: int) -> History:
         def decide(history: History) -> Record | None:
@@ -206,7 +213,7 @@ class Store:
                 raise NotFoundError(f"model {quote(model_id)} has no alias {quote(name)}")
             return Alias(id=model_id, name=name, version=None)
 
-        self._append(model_id, decide)
+        self._append_even_if_full(model_id, decide)
 
     def delete(self, model_id: str, reference: str | None = None) -> list[Version]:
         """Delete one version, or the whole model, and return what went."""
@@ -225,44 +232,39 @@ class Store:
                 )
             return Deletion(id=model_id, version=number)
 
-        try:
-            self._append(model_id, decide)
-        except OSError as error:
-            if not is_disk_full(error):
-                raise
-            self._remove_files(doomed)  # makes room for the record
-            self._append(model_id, decide)
-        self._remove_files(doomed)
+        self._append_even_if_full(model_id, decide)
+        for version in doomed:
+            self._remove_files(version.content)
+        with suppress(OSError):
+            self._folder.fill_reserve()
         return doomed
 
-    def _remove_files(self, versions: list[Version]) -> None:
-        for version in versions:
-            self._folder.remove_folder(f"{UPLOADS}/{version.content.upload}")
+    def _remove_files(self, content: Content) -> None:
+        self._folder.remove_folder(content.folder)
 
-    def _append(self, model_id: str, decide: Callable[[History], Record | None]) -> History:
-        log = _log_name(model_id)
+    def _append(self, model_id: str, decide: Decision) -> History:
+        return self._logs.append(model_id, decide)
+
+    def _append_even_if_full(self, model_id: str, decide: Decision) -> History:
         while True:
-            history = self.history(model_id)
-            record = decide(history)
-            if record is None:
-                return history
-            text = record.model_dump_json().encode() + b"\n"
-            if self._folder.create(_record_key(log, history.length + 1), text):
-                self._histories[log] = history = history.after([record])
-                return history
+            try:
+                return self._append(model_id, decide)
+            except OSError as error:
+                if not (is_disk_full(error) and self._folder.spend_reserve()):
+                    raise
 
-    def sweep(self) -> bool:
-        """Remove what crashes left behind. Does nothing, and says False, while anyone writes."""
-        with self._folder.alone() as alone:
-            if not alone:
-                return False
-            # A damaged log raises here, since it may name any of the uploads.
-            histories = [self._read(log) for log in self._folder.names(LOGS)]
-            named = {each.content.upload for one in histories for each in one.versions.values()}
-            for token in set(self._folder.names(UPLOADS)) - named:
-                self._folder.remove_folder(f"{UPLOADS}/{token}")
-            self._folder.remove_drafts()
-        return True
+    def sweep(self) -> None:
+        """Remove what crashes left behind."""
+        # In this order. An upload is claimed before its folder is made, until after it is named.
+        finished = set(self._folder.names(UPLOADS)) - self._folder.live_claims()
+        for token in finished - self._named_uploads():
+            self._folder.remove_folder(f"{UPLOADS}/{token}")
+        self._folder.remove_unfinished(LOGS)
+
+    def _named_uploads(self) -> set[str]:
+        """A damaged log raises here, since it may name any of the uploads."""
+        histories = map(self._logs.read, self._logs.names())
+        return {each.content.upload for one in histories for each in one.versions.values()}
 
     def generated_key(self) -> tuple[str, bool]:
         """The store's own API key, and whether this call made it."""
@@ -270,23 +272,3 @@ class Store:
             API_KEY, f"{secrets.token_urlsafe(32)}\n".encode(), mode=0o600
         )
         return self._folder.read(API_KEY).decode().strip(), is_new
-
-
-def is_disk_full(error: OSError) -> bool:
-    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-
-
-def _damaged(version: Version) -> StoreError:
-    return StoreError(
-        f"a stored file of model {version.id!r}, version {version.version}, is missing "
-        "or damaged; delete that version and upload it again"
-    )
-
-
-@lru_cache(maxsize=1024)
-def _log_name(model_id: str) -> str:
-    return hashlib.sha256(model_id.encode()).hexdigest()
-
-
-def _record_key(log: str, place: int) -> str:
-    return f"{LOGS}/{log}/{place:010}.json"

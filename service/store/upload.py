@@ -12,9 +12,8 @@ from pydantic import JsonValue
 
 from service.errors import BadRequestError, TooLargeError, quote
 from service.store.folder import Folder
-from service.store.records import Blob, Content
+from service.store.records import UPLOADS, Blob, Content
 
-UPLOADS = "uploads"
 MAX_FILES = 10_000
 
 
@@ -54,6 +53,7 @@ class Upload:
 
     def __init__(self, folder: Folder) -> None:
         self.kept = False
+        self.sent_at: float | None = None  # when its files began to leave for a bucket
         self._closed = False
         self._deciding = threading.Lock()
         self._folder = folder
@@ -61,7 +61,7 @@ class Upload:
         self._key = f"{UPLOADS}/{self._token}"
         self._writers: dict[str | None, BlobWriter] = {}  # the model itself has no name
         with ExitStack() as stack:
-            stack.enter_context(folder.writing())
+            stack.enter_context(folder.claim(self._token))
             (folder.root / self._key).mkdir(parents=True)
             self._claim = stack.pop_all()
 

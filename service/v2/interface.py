@@ -6,7 +6,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from service.codecs.arrays import Array
-from service.errors import BadInputError, BadRequestError, NotFoundError, describe_invalid
+from service.errors import (
+    BadInputError,
+    BadRequestError,
+    NotFoundError,
+    StoreError,
+    describe_invalid,
+)
 from service.store import Port, Store, Version
 from service.triton import Kept, TensorConfig
 from service.v2.tensors import DATATYPES
@@ -32,8 +38,11 @@ def _read_kept(version: Version, store: Store) -> Kept:
     if (blob := version.content.files.get(Kept.FILE)) is None:
         return Kept()
     try:
-        return Kept.model_validate_json(store.path(version.content, blob).read_bytes())
-    except FileNotFoundError:
+        with store.verified(version, blob):
+            return Kept.model_validate_json(store.path(version.content, blob).read_bytes())
+    except (StoreError, FileNotFoundError):
+        if version.version in store.history(version.id).versions:
+            raise
         raise NotFoundError(f"version {version.version} of {version.id!r} is gone") from None
     except ValidationError as error:
         raise BadRequestError(f"{Kept.FILE}: {describe_invalid(error.errors())}") from None

@@ -47,7 +47,7 @@ async def server_metadata() -> dict[str, Any]:
 @router.get("/models/stats")  # before the route that would take `stats` for a name
 async def all_statistics(request: Request) -> dict[str, Any]:
     registry: Registry = request.app.registry
-    histories = await asyncio.to_thread(registry.store.histories)
+    histories = await registry.catalog.histories()
     return await _statistics(registry, [v for each in histories for v in each.versions.values()])
 
 
@@ -55,7 +55,7 @@ async def all_statistics(request: Request) -> dict[str, Any]:
 @router.get("/models/{name}/versions/{version}/stats")
 async def model_statistics(request: Request, name: str, version: str | None = None) -> Any:
     registry: Registry = request.app.registry
-    history = await registry.history(name)
+    history = await registry.history(name, version)
     if version is None and history.versions:
         return await _statistics(registry, list(history.versions.values()))
     return await _statistics(registry, [history.resolve(version)])
@@ -66,7 +66,7 @@ async def model_statistics(request: Request, name: str, version: str | None = No
 async def model_ready(request: Request, name: str, version: str | None = None) -> dict[str, Any]:
     """A stored version is ready, since a request loads it."""
     request.app.check_ready()
-    (await request.app.registry.history(name)).resolve(version)
+    (await request.app.registry.history(name, version)).resolve(version)
     return {"name": name, "ready": True}
 
 
@@ -99,7 +99,7 @@ async def model_infer(name: str, version: str | None = None) -> None:
 @router.post("/repository/index")
 async def repository_index(request: Request) -> list[dict[str, str]]:
     registry: Registry = request.app.registry
-    histories, loaded = await asyncio.to_thread(registry.store.histories), await registry.loaded()
+    histories, loaded = await registry.catalog.histories(), await registry.loaded()
     return [
         {
             "name": history.id,
@@ -151,7 +151,7 @@ _refuse(
 async def _described(
     registry: Registry, name: str, reference: str | None
 ) -> tuple[list[int], Interface]:
-    history = await registry.history(name)
+    history = await registry.history(name, reference)
     version = history.shown if reference is None else history.resolve(reference)
     numbers = sorted(history.versions) if reference is None else [version.version]
     return numbers, await asyncio.to_thread(interface_of, version, registry.store)

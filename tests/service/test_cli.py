@@ -35,7 +35,7 @@ def test_ops_lists_the_operators(capsys):
     ("argument", "status", "message"),
     [
         ("--cache-size=lots", 2, "--cache-size or INFERD_CACHE_SIZE"),
-        ("--store=s3://bucket", 2, "not a URL"),
+        ("--store=ftp://bucket", 2, "s3://BUCKET/PREFIX"),
         ("--device=abacus", 1, "abacus"),
         ("--api-key-file=absent.txt", 1, "absent.txt"),
         ("absent.onnx", 1, "absent.onnx"),

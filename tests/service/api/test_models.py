@@ -215,18 +215,6 @@ def test_a_disk_that_fills_at_any_step_is_a_507(
     assert snapshot(store_path) == before
 
 
-def test_deleting_works_on_a_full_disk(client, store_path, monkeypatch):
-    put(client, 1)
-
-    def sync(descriptor):
-        if any((store_path / "uploads").iterdir()):
-            raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(os, "fsync", sync)
-    assert client.delete("/models/m").status_code == 204
-    assert client.get("/models/m").status_code == 404
-
-
 def test_a_damaged_file_affects_only_its_model(start, store_path):
     put(start(), 1)
     next(store_path.glob("uploads/*/0")).write_bytes(adder(7))

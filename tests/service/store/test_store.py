@@ -40,18 +40,29 @@ def test_a_sweep_spares_an_upload_in_flight_and_takes_litter(store_path):
     writer, sweeper = Store(store_path), Store(store_path)
     with closing(writer.begin_upload()) as upload:
         content = fill(upload, b"model")
-        assert not sweeper.sweep()
+        sweeper.sweep()
         version = writer.add("m", upload, content, SIGNATURE).newest
     before = snapshot(store_path)
+    (store_path / "logs/dead").mkdir()
+    (store_path / "claims/dead").touch()
     (store_path / "uploads/dead").mkdir()
     (store_path / "uploads/dead/0").touch()
     (store_path / "drafts/dead.draft").touch()
-    assert sweeper.sweep()
+    with closing(writer.begin_upload()):  # a busy store is swept too
+        sweeper.sweep()
     assert snapshot(store_path) == before
-    sweeper.verify(version)
+    assert sweeper.path(version.content, version.content.model).read_bytes() == b"model"
 
 
-@pytest.mark.parametrize("damage", [lambda path: path.write_text("{"), lambda path: path.unlink()])
+DAMAGE = {
+    "cut": lambda path: path.write_text("{"),
+    "missing": lambda path: path.unlink(),
+    "unreadable": lambda path: (path.unlink(), path.mkdir()),
+    "still valid": lambda path: path.write_text(path.read_text().replace('load": "', 'load": "0')),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE.values(), ids=DAMAGE)
 def test_a_damaged_log_hides_one_model_and_loses_no_file(store_path, damage):
     store = Store(store_path)
     add(store, "damaged", b"1"), add(store, "damaged", b"2")
