@@ -5,9 +5,13 @@ COPY engine /src/engine
 COPY service /src/service
 RUN /opt/inferd/bin/pip install --no-cache-dir /src
 
-FROM python:3.13-slim
+# CUDA's libraries come as wheels, and the container runtime brings the driver.
+FROM build AS build-cuda
+ARG CUDA=cuda13
+RUN /opt/inferd/bin/pip install --no-cache-dir "/src[$CUDA]"
+
+FROM python:3.13-slim AS base
 RUN useradd --uid 10001 --create-home inferd && install -d -o inferd -g inferd /data
-COPY --from=build /opt/inferd /opt/inferd
 ENV PATH=/opt/inferd/bin:$PATH \
     INFERD_HOST=0.0.0.0 \
     INFERD_PORT=8000 \
@@ -25,3 +29,13 @@ probe.request('GET', '/health/ready'); \
 sys.exit(probe.getresponse().status != 200)"]
 ENTRYPOINT ["inferd"]
 CMD ["serve"]
+
+FROM base AS cuda
+COPY --from=build-cuda /opt/inferd /opt/inferd
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    CUPY_CACHE_DIR=/data/kernels \
+    INFERD_DEVICE=cuda
+
+# Last, so that it is the default.
+FROM base AS cpu
+COPY --from=build /opt/inferd /opt/inferd

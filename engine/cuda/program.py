@@ -55,7 +55,7 @@ class Program:
     def __call__(self, inputs: list[Any], sizes: Sizes, profile: Profile | None) -> list[Any]:
         layout, lane, meter = self._layouts[sizes], LANE.get(), current()
         meter.limits.check()
-        meter.limits.refuse_above(layout.footprint)
+        meter.require(layout.footprint)
         workspace = lane.workspace(layout.workspace_bytes)
         outputs = [*starmap(lane.cupy.empty, layout.outputs)]
         arrays = [*map(_dense, inputs), *outputs]

@@ -83,3 +83,30 @@ def test_every_name_that_operators_ask_of_their_namespace():
     xp = CupyFunctions(cupy, None)
     assert "concatenate" in names
     assert all(operator.attrgetter(name)(xp) is not None for name in names)
+
+
+def test_streams_graphs_and_kernels_are_as_the_stand_in_has_them(monkeypatch):
+    pytest.importorskip("nvmath")
+    from tests.engine.cuda.standin import Driver
+
+    stand_in = Driver().libraries(monkeypatch).cupy
+
+    def public(thing):
+        return {name for name in dir(thing) if not name.startswith("_")} - {"captured"}
+
+    stream = stand_in.cuda.Stream(non_blocking=True)
+    stream.begin_capture()
+    pairs = [
+        *(
+            (getattr(stand_in.cuda, x), getattr(cupy.cuda, x))
+            for x in ("driver", "memory", "runtime")
+        ),
+        (stand_in.cuda, cupy.cuda),
+        (stand_in.cuda.Device, cupy.cuda.Device),
+        (stream, cupy.cuda.Stream),
+        (stream.end_capture(), cupy.cuda.Graph),
+        (stand_in.RawKernel("", ""), cupy.RawKernel),
+        (stand_in.get_default_memory_pool(), cupy.cuda.MemoryPool),
+    ]
+    for ours, real in pairs:
+        assert public(ours) <= public(real)
