@@ -103,7 +103,7 @@ def test_streams_graphs_and_kernels_are_as_the_stand_in_has_them(monkeypatch):
         ),
         (stand_in.cuda, cupy.cuda),
         (stand_in.cuda.Device, cupy.cuda.Device),
-        (stream, cupy.cuda.Stream),
+        (stream, cupy.cuda.Stream.null),
         (stream.end_capture(), cupy.cuda.Graph),
         (stand_in.RawKernel("", ""), cupy.RawKernel),
         (stand_in.get_default_memory_pool(), cupy.cuda.MemoryPool),
