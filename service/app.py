@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
 from time import perf_counter
+from typing import Concatenate
 
 from fastapi import Depends, FastAPI
 from fastapi.exceptions import RequestValidationError
@@ -17,10 +18,11 @@ from starlette.types import Receive, Scope, Send
 
 from engine import EngineError
 from service import v2
-from service.api import health, infer, models
+from service.api import embeddings, health, infer, models
 from service.api.call import Call
 from service.api.failures import FAILURE, Failure, failure_response
 from service.budgets import Budgets
+from service.console import pages, profile, routes
 from service.errors import NotReadyError, ServiceError, StoreError
 from service.logs import fields
 from service.metrics import Metrics
@@ -43,13 +45,15 @@ _EXPECTED = (
 )
 _SECONDS_BETWEEN_SWEEPS = 600
 
-# Answers a POST, given the id and the version's number or alias that its path holds.
-Answerer = Callable[[Inference, Call, str, str | None], Awaitable[None]]
+# Answers a POST, given what its path holds: mostly an id, and a version's number or alias.
+Answerer = Callable[Concatenate[Inference, Call, ...], Awaitable[None]]
 _SHORT_CUTS: dict[re.Pattern[str], Answerer] = {
     infer.INFER_PATH: infer.answer,
     v2.INFER_PATH: v2.answer,
+    embeddings.PATH: embeddings.answer,
+    profile.PATH: profile.answer,
 }
-_NEED_MODELS = ("/models", "/v2/models", "/v2/repository")
+_NEED_MODELS = ("/models", "/v1/", "/v2/models", "/v2/repository")
 
 
 class App(FastAPI):
@@ -60,8 +64,8 @@ class App(FastAPI):
             lifespan=App._lifespan,
             exception_handlers=dict.fromkeys((*_EXPECTED, Exception), failure_response),
             responses={"4XX": {"model": Failure}, "5XX": {"model": Failure}},
+            docs_url=None,  # FastAPI's own page loads its viewer from another site
             redoc_url=None,
-            swagger_ui_oauth2_redirect_url=None,
         )
         settings, device, self._sources, store, self._access = setup
         self.settings, self._peers = settings, peers
@@ -80,10 +84,13 @@ class App(FastAPI):
         # This only describes the keys in the schema. `Access` enforces them.
         bearer = Depends(HTTPBearer(auto_error=False))
         self.include_router(infer.router, dependencies=[bearer])
+        self.include_router(embeddings.router, dependencies=[bearer])
         self.include_router(models.router, dependencies=[bearer])
         self.include_router(v2.router, dependencies=[bearer])
         self.include_router(v2.probes)
         self.include_router(health.router)
+        self.include_router(pages.router)
+        self.include_router(routes.router)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -97,8 +104,8 @@ class App(FastAPI):
             if not self.is_ready and path.startswith(_NEED_MODELS):
                 await self._wait_until_ready()
             if short_cut:
-                answer, model_id, reference = short_cut
-                await answer(self.inference, call, model_id, reference)
+                answer, parts = short_cut
+                await answer(self.inference, call, *parts)
         except Exception as error:
             refusal = await failure_response(Request(scope), error)
             await refusal(scope, receive, call.send)
@@ -163,10 +170,10 @@ class App(FastAPI):
 
 
 @lru_cache(maxsize=256)
-def _short_cut(path: str) -> tuple[Answerer, str, str | None] | None:
+def _short_cut(path: str) -> tuple[Answerer, tuple[str | None, ...]] | None:
     for pattern, answer in _SHORT_CUTS.items():
         if match := pattern.fullmatch(path):
-            return answer, match[1], match[2]
+            return answer, match.groups()
     return None
 
 

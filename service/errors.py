@@ -47,6 +47,10 @@ class BadRequestError(ServiceError):
     status, code = 422, "bad_request"
 
 
+class BadOptionsError(BadRequestError):
+    """Options or side files that are wrong, or that do not fit their model."""
+
+
 class BadInputError(ServiceError):
     status, code = 422, "bad_input"
 

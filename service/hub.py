@@ -70,9 +70,7 @@ def locate(model: str | Path) -> ModelFiles:
     if is_reference(model):
         return _download(Reference.parse(str(model)))
     path = Path(model).expanduser()
-    folder = path.absolute().parent
-    # Repositories keep their exports in `onnx/`, and the side files above it.
-    folders = [folder, folder.parent] if folder.name == "onnx" else [folder]
+    folders = [path.absolute().parent, _repository_of(path)]
     return ModelFiles(name_of(path), path, external_files(path), _side_files(folders))
 
 
@@ -81,7 +79,13 @@ def is_reference(model: str | Path) -> bool:
 
 
 def name_of(path: Path) -> str:
-    return path.parent.resolve().name if path.name == "model.onnx" else path.stem
+    return _repository_of(path).name if path.name == "model.onnx" else path.stem
+
+
+def _repository_of(path: Path) -> Path:
+    """Repositories keep their exports in `onnx/`, and the side files above it."""
+    folder = path.parent.resolve()
+    return folder.parent if folder.name == "onnx" else folder
 
 
 def _side_files(folders: Iterable[Path]) -> dict[str, Path]:

@@ -2,18 +2,22 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import BaseModel, ConfigDict
-
 from engine import DeviceLostError, EngineError, ModelError, Session, ValueSpec
+from service import hub
 from service.budgets import Budgets
 from service.cache import CONCURRENT_LOADS, Cache, Entry
 from service.catalog import BucketCatalog, Catalog
 from service.errors import ServiceError, StoreError
+from service.loading import Loader
+from service.processing import OWN, Variant
+from service.processing.nodes import digest_in, session_keys
+from service.processing.stored import Processors
 from service.settings import Settings
 from service.statistics import Statistics
 from service.store import Content, History, Port, Signature, Store, Upload, Version
@@ -21,12 +25,6 @@ from service.store.history import DEFAULT_ALIAS
 from service.workers.peers import Peers
 
 logger = logging.getLogger("inferd")
-
-
-class Options(BaseModel):
-    """The settings stored with a version. There are none yet, so any key is refused."""
-
-    model_config = ConfigDict(extra="forbid")
 
 
 class Registration(NamedTuple):
@@ -44,12 +42,11 @@ class Registry:
             if store.feed
             else Catalog(store)
         )
-        self.device = budgets.device
+        self.loader = Loader(store, settings, budgets)
         self.device_fault: str | None = None  # once set, this process can run nothing more
-        self.cache = Cache(budgets.cache_bytes, peers)
+        self.cache = Cache(budgets.cache_bytes, peers, can_share=self.loader.keeps_compiled)
         self.statistics = Statistics(peers, self.cache.events)
-        self._threads = budgets.threads
-        self._cache_dir = settings.cache_dir
+        self.processors = Processors(store)
         self._peers = peers
         # Compiling is slow. Some of the cache's threads stay free for the loads that requests need.
         self._compilations = asyncio.Semaphore(CONCURRENT_LOADS // 2)
@@ -61,8 +58,10 @@ class Registry:
 
     # Sessions
 
-    def hold_if_ready(self, model_id: str, reference: str | None) -> tuple[Version, Entry] | None:
-        """What `hold` would give, if that takes no waiting."""
+    def hold_if_ready(
+        self, model_id: str, reference: str | None, *, unless_processed: bool = False
+    ) -> tuple[Version, Entry] | None:
+        """The version and the session of its own graph, if that takes no waiting."""
         # The requests of one turn of the loop had all arrived before the first of them looked at
         # the store, so that one look shows each of them every change that it could know of.
         version = self._this_turn.get((model_id, reference))
@@ -73,24 +72,45 @@ class Registry:
             if not self._this_turn:
                 asyncio.get_running_loop().call_soon(self._this_turn.clear)
             self._this_turn[model_id, reference] = version
+        if unless_processed and version.signature.processing:
+            return None
         entry = self.cache.hold_if_loaded(version.digest)
         return (version, entry) if entry else None
 
-    async def hold(self, model_id: str, reference: str | None) -> tuple[Version, Entry]:
-        """A version and its session, which stays in memory until `cache.release`."""
+    async def hold(
+        self,
+        model_id: str,
+        reference: str | None,
+        choose: Callable[[Version], Awaitable[Variant]] | None = None,
+    ) -> tuple[Version, Entry]:
+        """A version and a session of it, which stays in memory until `cache.release`.
+
+        A version with processing has several. The usual one is held, unless `choose` picks.
+        """
         version = (await self.history(model_id, reference)).resolve(reference)
-        load = partial(self._open_stored, version)
         try:
-            return version, await self._hold(version.content, load)
+            return version, await self._hold_stored(version, choose and await choose(version))
         except (StoreError, ModelError):
             if version.version in (await self.catalog.catch_up(model_id)).versions:
                 raise
         # It was deleted while it loaded, so the request now means another version, or none.
-        return await self.hold(model_id, reference)
+        return await self.hold(model_id, reference, choose)
 
-    async def _hold(self, content: Content, load: Callable[[], Session]) -> Entry:
+    async def _hold_stored(self, version: Version, variant: Variant | None = None) -> Entry:
+        variant = variant or Variant.usual(version.signature)
+        return await self._hold(version.content, variant, partial(self._open_stored, version))
+
+    async def _hold_uploaded(self, content: Content, signature: Signature | None) -> Entry:
+        """The usual session, or until there is a signature, the one that will tell it."""
+        variant = Variant.usual(signature) if signature else OWN
+        return await self._hold(content, variant, partial(self.loader.open, content, signature))
+
+    async def _hold(
+        self, content: Content, variant: Variant, load: Callable[[Variant], Session]
+    ) -> Entry:
+        key = variant.key(content.digest())
         try:
-            return await self.cache.hold(content.digest(), load, content.upload)
+            return await self.cache.hold(key, partial(load, variant), content.upload)
         except DeviceLostError as error:
             self.device_fault = str(error)
             raise
@@ -110,30 +130,28 @@ class Registry:
         """Free the memory of every version, once it is idle. A request loads one again."""
         history = await self.history(model_id)
         history.shown  # noqa: B018  # raises for an unknown model
-        await self.cache.discard({each.digest for each in history.versions.values()})
+        await self.cache.discard(session_keys(each.digest for each in history.versions.values()))
 
     async def loaded(self) -> set[str]:
         """The digests of the versions that some worker holds in memory."""
-        return {each.key for each in await self.cache.holdings()}
+        return {digest_in(each.key) for each in await self.cache.holdings()}
 
     def batch_obstacle(self, version: Version) -> str | None:
         """Why the version's requests cannot merge, or None if they can."""
-        session = self.cache.peek(version.digest)
+        session = self._peek(version)
         return session.batching.obstacle if session else version.batch_obstacle
 
-    def _open_stored(self, version: Version) -> Session:
-        with self.store.verified(version):
-            return self._open(version.content)
+    def device(self, version: Version) -> str:
+        """Where it runs. With a GPU, that may be `auto` until it is loaded."""
+        session = self._peek(version)
+        return session.device if session else self.loader.device
 
-    def _open(self, content: Content) -> Session:
-        return Session(
-            self.store.path(content, content.model),
-            self.device,
-            self._threads,
-            files={name: self.store.path(content, blob) for name, blob in content.files.items()},
-            zip_maps=False,
-            cache_dir=self._cache_dir,
-        )
+    def _peek(self, version: Version) -> Session | None:
+        return self.cache.peek(Variant.usual(version.signature).key(version.digest))
+
+    def _open_stored(self, version: Version, variant: Variant) -> Session:
+        with self.store.verified(version):
+            return self.loader.open(version.content, version.signature, variant)
 
     # Changes
 
@@ -158,15 +176,15 @@ class Registry:
     ) -> Registration:
         """Load the model in every worker, and only then record it, so that it takes traffic."""
         async with self._compilations:
-            entry = await self._hold(content, partial(self._open, content))
+            signature, entry = await self._compile(content)
         try:
-            await self._peers.ask(self._warm, content)
+            await self._peers.ask(self._warm, content, signature)
             history = await asyncio.to_thread(
                 self.store.add,
                 model_id,
                 upload,
                 content,
-                _signature(entry.session),
+                signature,
                 batch_obstacle=entry.session.batching.obstacle,
                 promote=promote,
                 only_if_never_held=only_if_never_held,
@@ -179,8 +197,29 @@ class Registry:
             logger.info("Registered %s, version %d", model_id, [*history.versions][-1])
         return Registration(history, created=upload.kept)
 
-    async def _warm(self, content: Content) -> None:
-        self.cache.release(await self._hold(content, partial(self._open, content)))
+    async def files_of(self, model: Path) -> hub.ModelFiles:
+        """Only parsing a model tells which files beside it are its own."""
+        async with self._compilations:
+            find = partial(hub.locate, model)
+            return await asyncio.to_thread(self.loader.apart, find, model.stat().st_size)
+
+    async def _compile(self, content: Content) -> tuple[Signature, Entry]:
+        """The model's own session gives its signature, and stays only if it is the usual one."""
+        own = await self._hold_uploaded(content, None)
+        try:
+            settle = partial(self.loader.with_processing, content, _signature(own.session))
+            signature = await asyncio.to_thread(settle)
+        except BaseException:
+            self.cache.release(own)
+            raise
+        if Variant.usual(signature) == OWN:
+            return signature, own
+        self.cache.release(own)
+        await self.cache.discard([own.key])
+        return signature, await self._hold_uploaded(content, signature)
+
+    async def _warm(self, content: Content, signature: Signature) -> None:
+        self.cache.release(await self._hold_uploaded(content, signature))
 
     async def set_alias(self, model_id: str, name: str, number: int) -> History:
         """`default` moves the traffic, so its new version must load first."""
@@ -203,7 +242,9 @@ class Registry:
     async def _forget(self, model_id: str, deleted: list[Version]) -> None:
         remaining = await self.catalog.histories()
         in_use = {each.digest for history in remaining for each in history.versions.values()}
-        await self.cache.discard({each.digest for each in deleted} - in_use)
+        gone = {each.digest for each in deleted} - in_use
+        await self.cache.discard(session_keys(gone))
+        await asyncio.to_thread(self.loader.forget, gone)
         await self.statistics.forget(model_id, [each.version for each in deleted])
 
     # Following a bucket
@@ -220,10 +261,9 @@ class Registry:
     async def _warm_successors(self, old: History, new: History) -> None:
         """Load each version that is about to take the traffic of a loaded one."""
         for before, after in new.successions(old):
-            if self.cache.peek(before.digest) and not self.cache.peek(after.digest):
+            if self._peek(before) and not self._peek(after):
                 try:
-                    load = partial(self._open_stored, after)
-                    self.cache.release(await self._hold(after.content, load))
+                    self.cache.release(await self._hold_stored(after))
                 except (StoreError, EngineError, OSError) as error:
                     logger.error("Cannot load %s, version %d: %s", new.id, after.version, error)
 

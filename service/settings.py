@@ -24,9 +24,15 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="INFERD_", env_ignore_empty=True)
 
     models: Several = Field(
-        default=[], description="an .onnx file or a folder of them, to register"
+        default=[],
+        description="an .onnx file, a folder of them, or hf://OWNER/REPO[@REV]/PATH.onnx",
     )
     demo: bool = Field(default=False, description="register a small trained model as 'demo'")
+    pooling: Literal["mean", "first"] | None = Field(
+        default=None,
+        title="mean|first",
+        description="how each MODEL that has a tokenizer turns its tokens into one embedding",
+    )
     host: str = Field(default="127.0.0.1", title="ADDRESS", description="where to listen")
     port: int = Field(default=8000, ge=0, le=65535, title="N", description="0 takes a free one")
     store: Path | str = Field(
@@ -87,6 +93,18 @@ class Settings(BaseSettings):
         default=None,
         title="SIZE",
         description="budget for all runs at one time (default: 40% of the device's memory)",
+    )
+    load_timeout: float = Field(
+        default=300,
+        gt=0,
+        le=86400,
+        title="SECONDS",
+        description="limit on checking and compiling one model",
+    )
+    max_load_memory: ByteSize | None = Field(
+        default=None,
+        title="SIZE",
+        description="limit on the memory of that (default: 2GiB plus 64 times the model's files)",
     )
     max_queue: int = Field(
         default=1024, ge=1, title="N", description="requests that one model may have unanswered"

@@ -6,14 +6,18 @@ import logging
 import os
 import shutil
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from engine import EngineError, external_files
-from service import triton
+from pydantic import JsonValue
+
+from engine import EngineError
+from service import hub, triton
 from service.demo import DEMO_MODEL
-from service.errors import BadRequestError
+from service.errors import BadOptionsError, BadRequestError
 from service.names import check_id, is_id
+from service.processing.huggingface import TOKENIZER
 from service.registry import Registry
 from service.settings import Settings
 from service.store import Content, History, Upload, digest_of, hash_file
@@ -23,7 +27,8 @@ logger = logging.getLogger("inferd")
 
 class Source(NamedTuple):
     id: str
-    path: Path
+    path: Path | str  # an hf:// reference is a string
+    pooling: str | None = None
     # Only from a Triton repository:
     number: int | None = None
     side_files: Mapping[str, bytes] = {}
@@ -33,8 +38,8 @@ class Source(NamedTuple):
 def find_sources(settings: Settings) -> list[Source]:
     sources = [Source("demo", DEMO_MODEL)] if settings.demo else []
     for argument in settings.models:
-        sources += _expand(argument)
-    paths: dict[str, Path] = {}
+        sources += [each._replace(pooling=settings.pooling) for each in _expand(argument)]
+    paths: dict[str, Path | str] = {}
     for model_id, path, *_ in (source for source in sources if source.is_newest):
         if paths.setdefault(model_id, path) != path:
             raise BadRequestError(
@@ -45,10 +50,13 @@ def find_sources(settings: Settings) -> list[Source]:
 
 def _expand(argument: str) -> list[Source]:
     model_id, named, location = argument.partition("=")
-    if not named or Path(argument).exists():
+    if not named or hub.is_reference(argument) or Path(argument).exists():
         named, location = "", argument
+    if hub.is_reference(location):
+        name = hub.Reference.parse(location).name
+        return [Source(check_id(model_id) if named else _default_id(name, location), location)]
     if "://" in location:
-        raise BadRequestError(f"{location} is a URL; a model must be a file or a folder")
+        raise BadRequestError(f"{location} is a URL; a model must be a file, a folder or hf://...")
     path = Path(location).expanduser()
     if not path.exists():
         raise BadRequestError(f"there is no file or folder {location}")
@@ -83,7 +91,7 @@ def _models_in(folder: Path) -> list[Path]:
 def triton_sources(name: str, folder: Path, config: triton.Config | None = None) -> list[Source]:
     versions = triton.read_model(folder, config)
     return [
-        Source(name, each.path, each.number, each.side_files, is_newest=each is versions[-1])
+        Source(name, each.path, None, each.number, each.side_files, is_newest=each is versions[-1])
         for each in versions
     ]
 
@@ -97,13 +105,22 @@ def sources_in_repositories(settings: Settings, name: str) -> list[Source]:
 
 
 def _id_of(path: Path) -> str:
-    if path.is_dir():
-        name = Path(os.path.normpath(path.absolute())).name
-    else:
-        name = path.parent.resolve().name if path.name == "model.onnx" else path.stem
+    name = Path(os.path.normpath(path.absolute())).name if path.is_dir() else hub.name_of(path)
+    return _default_id(name, path)
+
+
+def _default_id(name: str, location: Path | str) -> str:
     if not is_id(name):
-        raise BadRequestError(f"{name!r} cannot be a model's id; give one, as ID={path}")
+        raise BadRequestError(f"{name!r} cannot be a model's id; give one, as ID={location}")
     return name
+
+
+class _Parts(NamedTuple):
+    """What an upload of a source holds, besides its `side_files`."""
+
+    model: Path
+    files: dict[str, Path]
+    options: dict[str, JsonValue]
 
 
 async def register_source(registry: Registry, source: Source, *, again: bool = False) -> None:
@@ -112,12 +129,18 @@ async def register_source(registry: Registry, source: Source, *, again: bool = F
     What the id has ever held is passed over, unless it is wanted `again`.
     """
     try:
-        files = await asyncio.to_thread(external_files, source.path)
-        digest = await asyncio.to_thread(_digest, source, files)
-        history = await registry.history(source.id)
-        if _is_wanted(source, digest, history, again):
-            history = await _register(registry, source, files, history, again)
-    except EngineError as error:
+        if isinstance(source.path, Path):
+            found = await registry.files_of(source.path)
+        else:
+            found = await asyncio.to_thread(hub.locate, source.path)
+        history, digest = await _offer_with_side_files(registry, source, found, again)
+    except hub.HubUnreachableError as error:
+        if (await registry.history(source.id)).served is None:
+            raise
+        logger.warning("%s is served as it was stored: %s", source.id, error)
+        await registry.load(source.id)
+        return
+    except (EngineError, BadOptionsError) as error:
         raise BadRequestError(f"{source.path}: {error}") from error
     if not source.is_newest:
         return
@@ -129,6 +152,35 @@ async def register_source(registry: Registry, source: Source, *, again: bool = F
         )
     if history.served is not None:
         await registry.load(source.id)
+
+
+async def _offer_with_side_files(
+    registry: Registry, source: Source, found: hub.ModelFiles, again: bool
+) -> tuple[History, str]:
+    """Files that were only found beside a model do not keep it from being served."""
+    offer = partial(_offer, registry, source, again=again)
+    if source.pooling and TOKENIZER in found.side_files:
+        return await offer(
+            _Parts(found.model, found.files, {"output": {"pooling": source.pooling}})
+        )
+    if source.pooling:
+        logger.warning("--pooling does not apply to %s, which has no %s", source.id, TOKENIZER)
+    try:
+        return await offer(_Parts(found.model, found.files, {}))
+    except BadOptionsError as error:
+        logger.warning("%s takes only tensors: %s", source.id, error)
+        return await offer(_Parts(found.model, found.external_data, {}))
+
+
+async def _offer(
+    registry: Registry, source: Source, parts: _Parts, again: bool
+) -> tuple[History, str]:
+    """The id's history afterwards, and the digest of the parts."""
+    digest = await asyncio.to_thread(_digest, source, parts)
+    history = await registry.history(source.id)
+    if _is_wanted(source, digest, history, again):
+        history = await _register(registry, source, parts, history, again)
+    return history, digest
 
 
 def _is_wanted(source: Source, digest: str, history: History, again: bool) -> bool:
@@ -150,17 +202,17 @@ def _is_wanted(source: Source, digest: str, history: History, again: bool) -> bo
     return digest not in history.digests_ever_held
 
 
-def _digest(source: Source, files: dict[str, Path]) -> str:
-    hashes = {name: hash_file(path) for name, path in files.items()}
+def _digest(source: Source, parts: _Parts) -> str:
+    hashes = {name: hash_file(path) for name, path in parts.files.items()}
     hashes |= {name: hashlib.sha256(data).hexdigest() for name, data in source.side_files.items()}
-    return digest_of(hash_file(source.path), hashes, {})
+    return digest_of(hash_file(parts.model), hashes, parts.options)
 
 
 async def _register(
-    registry: Registry, source: Source, files: dict[str, Path], history: History, again: bool
+    registry: Registry, source: Source, parts: _Parts, history: History, again: bool
 ) -> History:
     async with registry.upload() as upload:
-        content = await asyncio.to_thread(_copy, source, files, upload)
+        content = await asyncio.to_thread(_copy, source, parts, upload)
         added = await registry.register(
             source.id,
             upload,
@@ -172,11 +224,11 @@ async def _register(
     return added.history
 
 
-def _copy(source: Source, files: dict[str, Path], upload: Upload) -> Content:
-    for name, path in [(None, source.path), *files.items()]:
+def _copy(source: Source, parts: _Parts, upload: Upload) -> Content:
+    for name, path in [(None, parts.model), *parts.files.items()]:
         with path.open("rb") as file:
             writer = upload.open_model() if name is None else upload.open_file(name)
             shutil.copyfileobj(file, writer, 1 << 20)
     for name, data in source.side_files.items():
         upload.open_file(name).write(data)
-    return upload.seal({})
+    return upload.seal(parts.options)

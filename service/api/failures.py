@@ -6,7 +6,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 
 from engine import (
     BudgetError,
@@ -44,7 +44,12 @@ async def failure_response(request: Request, error: Exception) -> Response:
     # A message may quote a model or a request, whose text need not be valid Unicode.
     failure = Failure(error=message.encode(errors="backslashreplace").decode(), code=code)
     headers = error.headers if isinstance(error, HTTPException) else _HEADERS.get(status)
-    if request.scope["path"].removeprefix(request.scope.get("root_path", "")).startswith("/v2"):
+    path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
+    if path.startswith("/v1/"):  # as OpenAI's clients expect it
+        kind = "invalid_request_error" if status < 500 else "server_error"
+        details = {"message": failure.error, "type": kind, "param": None, "code": code}
+        return JSONResponse({"error": details}, 400 if status == 422 else status, headers)
+    if path.startswith("/v2"):
         # The Open Inference Protocol has no codes, and one status for any bad argument.
         body = failure.model_dump_json(exclude={"code"})
         return Response(body, 400 if status == 422 else status, headers, "application/json")

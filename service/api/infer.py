@@ -3,10 +3,11 @@
 import math
 import re
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple, cast
 
 from fastapi import APIRouter, Query
-from pydantic import BaseModel, JsonValue
+from pydantic import BaseModel, Field, JsonValue
+from python_multipart.multipart import parse_options_header
 
 from engine import Session, ValueSpec
 from service.api.bodies import BINARY_SCHEMA, documented_body
@@ -14,32 +15,67 @@ from service.api.call import Call
 from service.api.models import ModelId, Reference
 from service.codecs import FORMATS, Format, Reply, reply_format, request_format
 from service.codecs.arrays import select_outputs
-from service.codecs.format import JSON_TYPE
+from service.codecs.format import JSON_TYPE, Decoded
 from service.codecs.json_format import InferRequest
 from service.errors import BadRequestError, quote
+from service.processing import Processor, Variant
+from service.processing.images import split_form
+from service.processing.processor import Selection, not_taken
+from service.processing.rows import read_rows
+from service.processing.text import read_pairs, read_texts
 from service.scheduling import Inference
 from service.scheduling.exchange import RunRequest
 from service.store import Version
 
 INFER_PATH = re.compile(r"/models/([^/]+)(?:/versions/([^/]+))?/infer")
+JSON_HEADERS = [(b"content-type", JSON_TYPE.encode())]
+
+_MULTIPART = b"multipart/form-data"
 
 
 async def answer(inference: Inference, call: Call, model_id: str, reference: str | None) -> None:
     exchange = _Exchange(call)
-    answer = await inference.answer(model_id, reference, call, exchange)
-    await call.reply(answer, [(b"content-type", exchange.wanted.media_type.encode())])
+    answer = await inference.answer(model_id, reference, call, exchange, exchange.prepare)
+    headers = [(b"content-type", exchange.wanted.media_type.encode())]
+    if exchange.truncated:
+        headers += truncation_headers(exchange.truncated)
+    await call.reply(answer, headers)
+
+
+def truncation_headers(truncated: list[bool]) -> list[tuple[bytes, bytes]]:
+    return [(b"inferd-truncated", b"%d" % sum(truncated))]
+
+
+class _Prepared(NamedTuple):
+    processor: Processor
+    selection: Selection
+    feeds: dict[str, Any]
 
 
 class _Exchange:
-    __slots__ = ("_call", "_given", "_names", "_outputs", "compresses", "timeout", "wanted")
+    __slots__ = (
+        "_call",
+        "_given",
+        "_names",
+        "_outputs",
+        "_prepared",
+        "_type",
+        "compresses",
+        "timeout",
+        "truncated",
+        "wanted",
+    )
 
     wanted: Format
     _outputs: Sequence[ValueSpec]
 
     def __init__(self, call: Call) -> None:
         self._call = call
-        self._given = request_format(call.headers.get(b"content-type", b""))
+        self._type = call.headers.get(b"content-type", b"")
+        self._given = request_format(self._type)
         self.compresses = self._given.compresses
+        self.truncated: list[bool] | None = None
+        self._prepared: _Prepared | None = None
         self._names: list[str] | None = None
         self.timeout: float | None = None
         if call.scope["query_string"]:
@@ -47,18 +83,57 @@ class _Exchange:
             self._names = [name for name in ",".join(query.get("outputs", [])).split(",") if name]
             self.timeout = _seconds(query["timeout"][-1]) if "timeout" in query else None
 
+    def prepare(self, body: bytes, version: Version, processor: Processor) -> Variant:
+        if _holds_images(self._type):
+            feeds, names, kind = processor.pixels(self._images(body)), None, "image"
+        else:
+            feeds, names, kind, content = self._read(body, version, processor.inputs)
+            if kind in ("text", "pairs"):
+                items = read_pairs(content) if kind == "pairs" else read_texts(content, kind)
+                feeds, _, self.truncated = processor.tokens(items)
+        selection = processor.select(self._names or names, kind)
+        self._prepared = _Prepared(processor, selection, feeds)
+        self._negotiate(selection.outputs)
+        return selection.variant
+
     def decode(self, body: bytes, version: Version, session: Session) -> RunRequest:
-        feeds, names = self._given.decode(body, session.inputs, self._call.limit)
+        if self._prepared and version.signature.processing:
+            return self._prepared.selection.names_in_graph, self._prepared.feeds
+        if _holds_images(self._type):
+            raise not_taken("images")
+        feeds, names, kind, _ = self._read(body, version, session.inputs)
+        if kind in ("text", "pairs"):
+            raise not_taken("text")
         names = self._names or names
-        self._outputs = outputs = (
-            select_outputs(names, session.outputs) if names else session.outputs
-        )
+        self._negotiate(select_outputs(names, session.outputs) if names else session.outputs)
+        return [spec.name for spec in self._outputs] if names else None, feeds
+
+    def _read(self, body: bytes, version: Version, inputs: Sequence[ValueSpec]) -> Decoded:
+        decoded = self._given.decode(body, inputs, self._call.limit)
+        if decoded.kind != "rows":
+            return decoded
+        columns = cast(list[str] | None, version.content.options.get("columns"))
+        return decoded._replace(feeds=read_rows(decoded.content, inputs, columns))
+
+    def _images(self, body: bytes) -> list[bytes]:
+        media_type, parameters = parse_options_header(self._type)
+        if media_type.lower() != _MULTIPART:
+            return [body]
+        return split_form(body, parameters.get(b"boundary", b""))
+
+    def _negotiate(self, outputs: Sequence[ValueSpec]) -> None:
+        self._outputs = outputs
         self.wanted = reply_format(self._call.headers.get(b"accept", b""), self._given, outputs)
-        return [spec.name for spec in outputs] if names else None, feeds
 
     def encode(self, version: Version, values: list[Any]) -> bytes:
+        if self._prepared and version.signature.processing:
+            values = self._prepared.processor.finish(self._prepared.selection, values)
         results = list(zip(self._outputs, values, strict=True))
-        return self.wanted.encode(Reply(version.id, version.version, results))
+        return self.wanted.encode(Reply(version.id, version.version, results, self.truncated))
+
+
+def _holds_images(content_type: bytes) -> bool:
+    return content_type.lower().startswith((b"image/", _MULTIPART))
 
 
 def _seconds(text: str) -> float:
@@ -87,13 +162,20 @@ class InferReply(BaseModel):
     model: str
     version: int
     outputs: dict[str, Tensor | list[Tensor] | JsonValue]
+    truncated: list[bool] | None = Field(default=None, description="Whether each text was cut.")
 
 
 _BINARY = {media_type: BINARY_SCHEMA for media_type in FORMATS if media_type != JSON_TYPE}
+_IMAGES = {
+    "image/*": BINARY_SCHEMA,
+    _MULTIPART.decode(): {"properties": {"images": {"type": "array", "items": BINARY_SCHEMA}}},
+}
 _DOCUMENTED: dict[str, Any] = {
     "response_model": InferReply,
     "responses": {200: {"content": {name: {"schema": each} for name, each in _BINARY.items()}}},
-    "openapi_extra": documented_body({JSON_TYPE: InferRequest.model_json_schema(), **_BINARY}),
+    "openapi_extra": documented_body(
+        {JSON_TYPE: InferRequest.model_json_schema(), **_BINARY, **_IMAGES}
+    ),
 }
 Outputs = Annotated[str | None, Query(description="The outputs wanted, with commas between them.")]
 Timeout = Annotated[float | None, Query(gt=0, description="Seconds, capped by the server's limit.")]

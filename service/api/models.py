@@ -15,6 +15,7 @@ from service.api.bodies import documented_body, read_body
 from service.api.uploads import UPLOAD_BODY, receive
 from service.errors import BadRequestError, UnreadableError, describe_invalid
 from service.names import check_alias, check_id, is_id
+from service.processing.processor import request_kinds
 from service.registry import Registry
 from service.store import History, Port, Version
 
@@ -43,6 +44,11 @@ class Descriptor(BaseModel):
     files: list[str] = Field(description="The names of the side files.")
     inputs: list[Port]
     outputs: list[Port]
+    accepts: list[str] = Field(description="Of inputs, rows, text, pairs and image.")
+    added_outputs: list[Port] = Field(description="What rows, text and images get by default.")
+    processing: dict[str, JsonValue] = Field(
+        description="The text, image and output options, as completed from the version's files."
+    )
     device: str
     loaded: bool = Field(description="Whether this server holds the version in memory.")
     batchable: bool = Field(description="Whether concurrent requests are merged into one run.")
@@ -78,11 +84,21 @@ def _descriptor(
         files=sorted(version.content.files),
         inputs=version.signature.inputs,
         outputs=version.signature.outputs,
-        device=registry.device,
+        accepts=request_kinds(version),
+        added_outputs=version.signature.added_outputs,
+        processing=_without_labels(version.signature.processing),
+        device=registry.device(version),
         loaded=version.digest in loaded,
         batchable=obstacle is None,
         batch_obstacle=obstacle,
     )
+
+
+def _without_labels(processing: dict[str, JsonValue]) -> dict[str, JsonValue]:
+    """There can be thousands."""
+    if not isinstance(output := processing.get("output"), dict):
+        return processing
+    return processing | {"output": {key: output[key] for key in output if key != "labels"}}
 
 
 @router.get("")

@@ -14,7 +14,7 @@ from starlette.requests import Request
 
 from service.api.bodies import BINARY_SCHEMA, documented_body, stream_body
 from service.errors import BadRequestError, UnreadableError, describe_invalid, over_limit, quote
-from service.registry import Options
+from service.processing import Options
 from service.store import Content, Upload
 
 UPLOAD_BODY = documented_body(

@@ -15,12 +15,16 @@ SAFETENSORS_TYPE = "application/x-safetensors"
 class Decoded(NamedTuple):
     feeds: dict[str, Any]
     outputs: list[str] | None = None  # where the body itself chooses them
+    # In place of the feeds, a JSON body may carry rows, text or pairs.
+    kind: str = "inputs"
+    content: Any = None
 
 
 class Reply(NamedTuple):
     model: str
     version: int
     outputs: list[tuple[ValueSpec, Any]]
+    truncated: list[bool] | None = None  # for each text of the request
 
 
 @dataclass(frozen=True)

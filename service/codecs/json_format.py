@@ -21,15 +21,21 @@ from service.codecs.json_reading import TENSOR_KEYS, read_value
 from service.codecs.json_writing import dumps, write_value
 from service.errors import BadInputError, UnreadableError, describe_invalid, quote_all
 
+_KINDS = ("inputs", "rows", "text", "pairs")
+
 
 class InferRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     inputs: Any = Field(
+        default=None,
         description="Values by input name, or a model's only input alone. A tensor is nested "
         "lists, a scalar, or an object with `data` and optionally `shape` and `dtype`.",
         examples=[{"x": [[1, 2], [3, 4]]}],
     )
+    rows: Any = Field(default=None, description="Or objects, keyed by input or by column.")
+    text: Any = Field(default=None, description="Or a string, or a list of them.")
+    pairs: Any = Field(default=None, description="Or a list of pairs of strings.")
     outputs: list[str] | None = Field(
         default=None, description="The outputs wanted; all by default.", examples=[None]
     )
@@ -41,10 +47,13 @@ def _decode(body: bytes, inputs: Sequence[ValueSpec], limit: int) -> Decoded:
     except ValueError as error:
         raise UnreadableError(
             f"the body is not JSON ({error}); for binary tensors, set Content-Type to "
-            f"{NPY_TYPE}, {NPZ_TYPE} or {SAFETENSORS_TYPE}"
+            f"{NPY_TYPE}, {NPZ_TYPE} or {SAFETENSORS_TYPE}, and for an image, to image/*"
         ) from None
     is_bare = type(document) is dict and len(document) == 1 and "inputs" in document
     outputs = None if is_bare else _validate(document).outputs
+    if "inputs" not in document:
+        (kind,) = document.keys() & _KINDS
+        return Decoded({}, outputs, kind, document[kind])
     nodes = _by_name(document["inputs"], inputs)
     feeds = {}
     for spec in inputs:
@@ -57,12 +66,18 @@ def _decode(body: bytes, inputs: Sequence[ValueSpec], limit: int) -> Decoded:
 
 def _validate(document: Any) -> InferRequest:
     try:
-        return InferRequest.model_validate(document)
+        request = InferRequest.model_validate(document)
     except ValidationError as error:
         detail = f": {describe_invalid(error.errors())}" if isinstance(document, dict) else ""
+        if detail and not document.keys() & _KINDS:
+            detail = ": 'inputs' is missing"
         raise BadInputError(
             f'the body must be an object like {{"inputs": {{"name": [1, 2]}}}}{detail}'
         ) from None
+    if len(given := request.model_fields_set & {*_KINDS}) != 1:
+        fault = f"it has {quote_all(sorted(given))}" if given else "'inputs' is missing"
+        raise BadInputError(f"the body must have one of {quote_all(_KINDS)}: {fault}")
+    return request
 
 
 def _by_name(given: Any, inputs: Sequence[ValueSpec]) -> dict[str, Any]:
@@ -86,7 +101,10 @@ def _is_value_of(spec: ValueSpec, given: dict[str, Any], inputs: Sequence[ValueS
 
 def _encode(reply: Reply) -> bytes:
     outputs = {spec.name: write_value(value) for spec, value in reply.outputs}
-    return dumps({"model": reply.model, "version": reply.version, "outputs": outputs})
+    document = {"model": reply.model, "version": reply.version, "outputs": outputs}
+    if reply.truncated is not None:
+        document["truncated"] = reply.truncated
+    return dumps(document)
 
 
 def _holds(spec: ValueSpec) -> bool:

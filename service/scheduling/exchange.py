@@ -4,11 +4,17 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from engine import Session
+from service.processing import Processor, Variant
 from service.statistics import Phases
 from service.store import Version
 
 # The outputs wanted, or None for all of them, and the inputs by name.
 RunRequest = tuple[Sequence[str] | None, dict[str, Any]]
+
+
+# For a version with processing, this comes before `decode`, always in a thread. It reads the body,
+# and says which of the version's sessions the request needs.
+Prepare = Callable[[bytes, Version, Processor], Variant]
 
 
 class Client(Protocol):

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -11,9 +12,10 @@ import numpy as np
 from engine import DeadlineError, DeviceLostError, DeviceMemoryError
 from service.budgets import Budgets
 from service.cache import Entry
+from service.processing import OWN, Variant
 from service.registry import Registry
 from service.scheduling.batches import Job
-from service.scheduling.exchange import Answer, Client, Exchange
+from service.scheduling.exchange import Answer, Client, Exchange, Prepare
 from service.scheduling.queues import Queues, Ticket
 from service.scheduling.scheduler import Scheduler
 from service.statistics import Phases
@@ -22,7 +24,7 @@ from service.store import Version
 T = TypeVar("T")
 
 # What takes well under a millisecond to decode or encode, and so stays on the event loop.
-_SMALL_BODY_BYTES = 16 << 10
+SMALL_BODY_BYTES = 16 << 10
 _SMALL_REPLY_ELEMENTS = 8 << 10
 
 
@@ -37,17 +39,27 @@ class Inference:
         self._codecs = ThreadPoolExecutor(budgets.runs + 1, thread_name_prefix="inferd-codec")
 
     async def answer(
-        self, model_id: str, reference: str | None, client: Client, exchange: Exchange
+        self,
+        model_id: str,
+        reference: str | None,
+        client: Client,
+        exchange: Exchange,
+        prepare: Prepare | None = None,
     ) -> Answer:
-        """Run the version with this number or alias; for None, the one that the bare id serves."""
+        """Run the version with this number or alias; for None, the one that the bare id serves.
+
+        Without `prepare`, the request gets the model's own graph, whatever its processing.
+        """
         registry, ticket = self._registry, Ticket(self.queues, client, exchange)
         self.queues.check_room(model_id)  # before the body is read, so that a refusal is quick
         held = None
         try:
             body = await client.read_body(ticket.count_bytes)
             ticket.join(model_id)
-            held = registry.hold_if_ready(model_id, reference)
-            held = held or await ticket.wait(registry.hold(model_id, reference))
+            held = registry.hold_if_ready(model_id, reference, unless_processed=bool(prepare))
+            if held is None:
+                choose = partial(self._choose, body, prepare, ticket)
+                held = await ticket.wait(registry.hold(model_id, reference, choose))
             return await self._answer(held[0], held[1], body, exchange, ticket)
         except Exception as error:
             if held:
@@ -63,12 +75,26 @@ class Inference:
             if held:
                 registry.cache.release(held[1])
 
+    async def _choose(
+        self, body: bytes, prepare: Prepare | None, ticket: Ticket, version: Version
+    ) -> Variant:
+        if prepare is None or not version.signature.processing:
+            return OWN
+        started, processors = perf_counter(), self._registry.processors
+        try:
+            return await self._in_thread(lambda: prepare(body, version, processors.of(version)))
+        except Exception:
+            self._tallies[version.id, version.version].failures.observe(perf_counter() - started)
+            raise
+        finally:
+            ticket.preparing = perf_counter() - started
+
     async def _answer(
         self, version: Version, entry: Entry, body: bytes, exchange: Exchange, ticket: Ticket
     ) -> Answer:
         tally = self._tallies[version.id, version.version]
         started = perf_counter()
-        if len(body) <= _SMALL_BODY_BYTES and not exchange.compresses:
+        if len(body) <= SMALL_BODY_BYTES and not exchange.compresses:
             request = exchange.decode(body, version, entry.session)
         else:
             decoding = self._in_thread(exchange.decode, body, version, entry.session)
@@ -86,6 +112,7 @@ class Inference:
             reply = exchange.encode(version, values)
         else:
             reply = await ticket.wait(self._in_thread(exchange.encode, version, values))
+        started -= ticket.preparing  # which counts as decoding
         waited = (started - ticket.arrived) + (ran - decoded - job.run_seconds)
         phases = Phases(decoded - started, waited, job.run_seconds, perf_counter() - ran)
         tally.succeeded(job.rows, phases)

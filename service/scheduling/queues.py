@@ -31,11 +31,20 @@ class Queues:
 class Ticket:
     """One request's place in its queue. It ends every wait when time is up or the client goes."""
 
-    __slots__ = ("_bytes", "_client", "_exchange", "_gone", "_model_id", "_queues", "arrived")
+    __slots__ = (
+        "_bytes",
+        "_client",
+        "_exchange",
+        "_gone",
+        "_model_id",
+        "_queues",
+        "arrived",
+        "preparing",
+    )
 
     def __init__(self, queues: Queues, client: Client, exchange: Exchange) -> None:
         self._queues, self._client, self._exchange = queues, client, exchange
-        self._bytes = 0
+        self._bytes, self.preparing = 0, 0.0
         self._model_id: str | None = None
         self._gone: asyncio.Task[None] | None = None
 

@@ -6,6 +6,7 @@ do not know. Anything that an older reader must not miss needs a new format numb
 
 import hashlib
 import json
+import math
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
@@ -74,12 +75,37 @@ class Port(_Frozen):
     optional: bool = False
     classes: list[int | str] | None = None
 
+    @property
+    def rank(self) -> int | None:
+        return len(self.shape) if self.kind == "tensor" and self.shape is not None else None
+
+    def size(self, axis: int) -> int | None:
+        """None unless there is such an axis, and it is fixed."""
+        size = self.shape[axis] if self.shape and axis < len(self.shape) else None
+        return size if isinstance(size, int) else None
+
+    @property
+    def row_size(self) -> int | None:
+        """The elements at each position of the first axis, if that is fixed."""
+        sizes = [self.size(axis) for axis in range(1, self.rank or 0)]
+        return None if None in sizes else math.prod(size or 0 for size in sizes)
+
 
 class Signature(_Frozen):
     """Kept in the log so that a model can be described without loading it."""
 
     inputs: list[Port]
     outputs: list[Port]
+    # The `text`, `image` and `output` options, as completed from the files at registration.
+    processing: dict[str, JsonValue] = {}
+    added_outputs: list[Port] = []
+
+    @property
+    def required_inputs(self) -> list[Port]:
+        return [port for port in self.inputs if not port.optional]
+
+    def output(self, name: str | None) -> Port:
+        return next(port for port in self.outputs if port.name == name)
 
 
 class _Record(_Frozen):

@@ -4,15 +4,20 @@ import pytest
 from fastapi.routing import iter_route_contexts
 
 from service.errors import BadRequestError
+from tests.service.processing.models import register_embedder
 from tests.service.support import adder, assert_error, snapshot
 
 PUBLIC = {"GET /health/live", "GET /health/ready", "GET /", "GET /docs", "GET /openapi.json"}
+PUBLIC |= {"GET /console/static/{name}"}
 LIST_OR_RUN = {
+    "GET /console/activity",
+    "GET /console/models/{id}/versions",
     "GET /metrics",
     "GET /models",
     "GET /models/{id}",
     "GET /models/{id}/versions/{version}",
     "POST /models/{id}/infer",
+    "POST /v1/embeddings",
     "POST /models/{id}/versions/{version}/infer",
 }
 DOWNLOAD = {"GET /models/{id}/file", "GET /models/{id}/versions/{version}/file"}
@@ -27,9 +32,11 @@ def walk(client, headers=None):
     groups = {}
     for route in iter_route_contexts(client.app.routes):
         # The model is named like a route, to catch a rule that looks only at a path's end.
-        path = re.sub(r"{\w+}", "1", route.path.replace("{id}", "infer"))
+        path = route.path.replace("{id}", "infer").replace("static/{name}", "static/main.js")
+        path = re.sub(r"{\w+}", "1", path)
         for method in route.methods - {"HEAD"}:
-            reply = client.request(method, path, json={"inputs": [0]}, headers=headers)
+            body = {"model": "words", "input": "a"} if "embeddings" in path else {"inputs": [0]}
+            reply = client.request(method, path, json=body, headers=headers)
             status = reply.status_code if reply.status_code >= 400 else "served"
             groups.setdefault(status, set()).add(f"{method} {route.path}")
     return groups
@@ -38,6 +45,7 @@ def walk(client, headers=None):
 @pytest.fixture(autouse=True)
 def _stored_model(client):
     client.put("/models/infer", content=adder(1))
+    register_embedder(client, model_id="words")
 
 
 def test_every_route_needs_its_key(start, store_path):
