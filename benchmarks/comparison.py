@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks import timing
-from benchmarks.tensors import Feed, Run, relative_error
+from benchmarks.tensors import Feed, Run
 from engine import Session
+from service.measuring import timing
+from service.measuring.accuracy import relative_error
 
 
 @dataclass

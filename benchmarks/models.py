@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
-from benchmarks import options, peers, timing, zoo
+from benchmarks import options, peers, zoo
 from benchmarks.comparison import Loader, compare, fastest, load_session, ratio, session_run
 from benchmarks.report import Report, Row, cell, milliseconds
 from benchmarks.tensors import Feed
 from engine import Session
+from service.measuring import timing
 
 OURS = "inferd"
 PEERS = {"onnxruntime": peers.load_onnxruntime, "OpenVINO": peers.load_openvino}

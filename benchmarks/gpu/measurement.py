@@ -15,12 +15,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks import timing
 from benchmarks.comparison import Outcome
 from benchmarks.gpu import engines, profiles
 from benchmarks.gpu.models import Model
 from benchmarks.tensors import FLOAT32_TOLERANCE, Feed, Run
 from engine import Session, StepProfile
+from service.measuring import timing
 
 TOLERANCES = {"float32": FLOAT32_TOLERANCE, "float16": 1e-2}
 HUNG_SECONDS = 90

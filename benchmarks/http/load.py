@@ -15,7 +15,8 @@ from benchmarks import zoo
 from benchmarks.http.formats import Message, WireFormat
 from benchmarks.http.servers import ServerError, checked
 from benchmarks.http.workloads import Exchange
-from benchmarks.tensors import Feed, relative_error
+from benchmarks.tensors import Feed
+from service.measuring.accuracy import relative_error
 
 _SCRIPT = Path(__file__).with_name("wrk.lua")
 

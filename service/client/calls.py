@@ -84,7 +84,7 @@ def upload(
 ) -> Call[Descriptor]:
     """Register a version. The descriptor's `created` is false if the newest one was the same.
 
-    `files` are side files by name: by default, those that a model on disk needs from its folder.
+    `files` are side files by name: by default, the external data, tokenizer and so on beside it.
     `progress` is told the size of each piece that is read from disk.
     """
     path = _path(model_id)
@@ -106,9 +106,9 @@ def upload(
 
 
 def _side_files(model: Path) -> Mapping[str, File]:
-    from engine import external_files  # only an upload should wait for the engine
+    from service.hub import locate  # only an upload should wait for the engine
 
-    return external_files(model)
+    return locate(model).files
 
 
 class _Reader(io.FileIO):

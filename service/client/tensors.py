@@ -24,6 +24,8 @@ class Outputs(dict[str, Any]):
         self.headers = headers
         self.version = int(headers["inferd-version"])
         self.batch_size = int(headers["inferd-batch-size"])
+        self.truncated = int(headers.get("inferd-truncated", 0))
+        """How many of the texts were cut to the model's length limit."""
 
     @property
     def timing(self) -> dict[str, float]:
@@ -41,7 +43,7 @@ def encode_inputs(inputs: Any) -> tuple[str, bytes]:
         _write_array(stream, inputs)
         return NPY, stream.getvalue()
     if isinstance(inputs, Mapping) and inputs and all(map(_is_binary, inputs.values())):
-        write_npz(stream, inputs)
+        _write_npz(stream, inputs)
         return NPZ, stream.getvalue()
     return encode_json({"inputs": inputs})
 
@@ -51,7 +53,7 @@ def encode_json(document: Any) -> tuple[str, bytes]:
     return JSON, json.dumps(document, default=_as_json, separators=(",", ":")).encode()
 
 
-def write_npz(stream: IO[bytes], arrays: Mapping[str, Any]) -> None:
+def _write_npz(stream: IO[bytes], arrays: Mapping[str, Any]) -> None:
     """np.savez takes names as keyword arguments, so it cannot write one such as "file"."""
     with zipfile.ZipFile(stream, "w") as archive:
         for name, array in arrays.items():

@@ -6,17 +6,23 @@ from difflib import get_close_matches
 from onnx import GraphProto, ModelProto, ValueInfoProto
 
 from service.errors import quote, quote_all
-from service.surgery.conversion import ConversionError
+from service.surgery.conversion import Conversion, ConversionError
 from service.surgery.files import Files
 from service.surgery.graphs import defined_names, keep_only, name_maker, names_read
-from service.surgery.value_types import describe
+from service.surgery.value_types import describe, lacks_rank, set_shape
 
 
-def cut(model: ModelProto, inputs: Sequence[str], outputs: Sequence[str], files: Files) -> None:
+def cut(model: ModelProto, conversion: Conversion, files: Files) -> None:
     """Unlike `onnx.utils.Extractor`, this sees what subgraphs read, and keeps the metadata."""
-    graph = model.graph
+    graph, inputs, outputs = model.graph, conversion.inputs, conversion.outputs
     _require_tensors(graph, [*inputs, *outputs])
     types = describe(model, [*inputs, *outputs], files)
+    for name in (name for name in (*inputs, *outputs) if lacks_rank(types[name].type)):
+        if name not in conversion.shapes:
+            raise ConversionError(
+                f"the rank of {quote(name)} cannot be inferred; state its shape (--shape)"
+            )
+        set_shape(types[name].type, conversion.shapes[name])
     if outputs:
         del graph.output[:]
         graph.output.extend(types[name] for name in dict.fromkeys(outputs))

@@ -61,6 +61,13 @@ def _batch_normalization(node: NodeProto, types: Types, new_name: Namer) -> list
     return [node]
 
 
+@_leaving(GatherND=12)
+def _gather_nd(node: NodeProto, types: Types, new_name: Namer) -> list[NodeProto]:
+    if _take(node, "batch_dims", 0):
+        raise _refusal(node, 12, "it has batch axes")
+    return [node]
+
+
 @_leaving(Constant=12)
 def _constant_as_tensor(node: NodeProto, types: Types, new_name: Namer) -> list[NodeProto]:
     [attribute] = node.attribute

@@ -73,21 +73,32 @@ def _external_bytes(tensor: TensorProto, files: Files) -> bytes:
         return file.read(length)
 
 
-def save(model: ModelProto, path: Path, files: Files, *, overwrite: bool = False) -> list[Path]:
+def save(
+    model: ModelProto,
+    path: Path,
+    files: Files,
+    *,
+    overwrite: bool = False,
+    spare: Path | None = None,
+) -> list[Path]:
     """Write all or nothing, and return the files written. `model` is used up.
 
-    Weights go to PATH.data if they were external, or are too large for one file.
+    Weights go to PATH.data if they were external, or are too large for one file. Nothing
+    replaces `files`, or `spare`, the original.
     """
     targets = [path]
     if files or sum(tensor.ByteSize() for tensor in all_tensors(model)) > _LARGEST_INLINE:
         targets.insert(0, path.with_name(f"{path.name}.data"))
+    originals = [*files.values(), *([spare] if spare else [])]
+    if not path.parent.is_dir():
+        raise ConversionError(f"there is no folder {path.parent}")
     for target in targets:
         if target.is_dir():
             raise ConversionError(f"{target} is a folder")
+        if target.exists() and any(map(target.samefile, originals)):
+            raise ConversionError(f"{target} belongs to the original; choose another name")
         if os.path.lexists(target) and not overwrite:
             raise ConversionError(f"{target} exists; --force replaces it")
-        if target.exists() and any(map(target.samefile, files.values())):
-            raise ConversionError(f"{target} holds the original's weights; choose another name")
     with TemporaryDirectory(prefix=".inferd-", dir=path.parent) as folder:
         for target in targets:
             with Path(folder, target.name).open("wb") as file:

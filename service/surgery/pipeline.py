@@ -36,10 +36,13 @@ def convert(original: ModelProto, conversion: Conversion, files: Files | None = 
         _separate_weights_from_inputs(model)
         was_valid = _fault(model) is None
         if conversion.inputs or conversion.outputs:
-            cut(model, conversion.inputs, conversion.outputs, files)
+            cut(model, conversion, files)
         weights = _set_weights_aside(model)
-        if conversion.shapes or conversion.sizes:
-            reshape(model, conversion.shapes, conversion.sizes)
+        shapes = {
+            name: each for name, each in conversion.shapes.items() if name not in conversion.outputs
+        }
+        if shapes or conversion.sizes:
+            reshape(model, shapes, conversion.sizes)
         freeze(model.graph, conversion.freeze)
         if conversion.opset is not None:
             model = change_opset(model, conversion.opset)

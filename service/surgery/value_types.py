@@ -44,7 +44,7 @@ def inferred_types(model: ModelProto) -> dict[str, ValueInfoProto]:
 def describe(model: ModelProto, names: Collection[str], files: Files) -> dict[str, ValueInfoProto]:
     """Types for values that become inputs or outputs, which must state at least their rank."""
     types = inferred_types(model)
-    unknown = {name for name in names if name not in types or _lacks_rank(types[name].type)}
+    unknown = {name for name in names if name not in types or lacks_rank(types[name].type)}
     if unknown:
         # The engine follows arithmetic on shapes, and operators from outside the standard.
         probe = ModelProto()
@@ -57,5 +57,5 @@ def describe(model: ModelProto, names: Collection[str], files: Files) -> dict[st
     return types
 
 
-def _lacks_rank(proto: TypeProto) -> bool:
+def lacks_rank(proto: TypeProto) -> bool:
     return proto.WhichOneof("value") in (None, "tensor_type") and shape_of(proto) is None

@@ -6,9 +6,9 @@ import onnx.parser
 import pytest
 from threadpoolctl import threadpool_limits
 
-from benchmarks import timing
 from benchmarks.tensors import noise
 from benchmarks.zoo.build import build
+from service.measuring import timing
 
 
 @pytest.fixture(autouse=True)

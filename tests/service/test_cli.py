@@ -21,7 +21,7 @@ def test_help_names_every_setting_without_loading_the_engine():
         assert f"--{name.replace('_', '-')}" in result.stdout
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "argparse" in imported
-    assert not imported & {"engine", "numpy", "fastapi"}
+    assert not imported & {"engine", "numpy", "onnx", "fastapi", "httpx", "tqdm"}
 
 
 def test_ops_lists_the_operators(capsys):

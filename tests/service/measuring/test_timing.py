@@ -2,7 +2,7 @@ from itertools import groupby
 
 import pytest
 
-from benchmarks import timing
+from service.measuring import timing
 
 
 class Clock:

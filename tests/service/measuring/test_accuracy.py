@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from benchmarks.tensors import relative_error
+from service.measuring.accuracy import relative_error
 
 VECTOR = np.array([3, 4], np.float32)
 SPECIAL = np.array([np.nan, -np.inf, 2], np.float32)

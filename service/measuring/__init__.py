@@ -1,0 +1,1 @@
+"""Fair comparisons of two engines, for `inferd verify` and the benchmarks."""
