@@ -64,6 +64,7 @@ class BucketCatalog(Catalog):
         self._shown: dict[str, History] = {}
         self._listed_at: float | None = None
         self._behind: set[str] = set()  # ids to look at in the next round
+        self._outage: str | None = None  # why the last poll failed
         # Its own threads, so that neither uploads nor a flood of unknown ids delays a poll.
         self._threads = ThreadPoolExecutor(4, thread_name_prefix="inferd-follow")
 
@@ -77,21 +78,25 @@ class BucketCatalog(Catalog):
     async def history(self, model_id: str, reference: str | None) -> History:
         if known := self.at_hand(model_id, reference):
             return known
+        if self._outage is not None:  # lookups would only pile up, each waiting for its timeout
+            raise StoreUnavailableError(self._outage)
         history = await asyncio.to_thread(self._read, model_id)
         self._meet(history)
         return history
 
     async def histories(self) -> list[History]:
-        if self._listed_at is None or monotonic() > self._listed_at + _SECONDS_BETWEEN_LISTINGS:
-            try:
-                await asyncio.to_thread(self._feed.start)
-                for history in await super().histories():
-                    self._meet(history)
-            except StoreUnavailableError:
-                if self._listed_at is None:
-                    raise
-            self._listed_at = monotonic()
+        if self._listed_at is None:
+            await self._list()
+        elif self._outage is None and monotonic() > self._listed_at + _SECONDS_BETWEEN_LISTINGS:
+            with suppress(StoreUnavailableError):
+                await self._list()
         return [history for _, history in sorted(self._shown.items()) if history.versions]
+
+    async def _list(self) -> None:
+        await asyncio.to_thread(self._feed.start)
+        for history in await super().histories():
+            self._meet(history)
+        self._listed_at = monotonic()
 
     def _read(self, model_id: str) -> History:
         self._feed.start()
@@ -113,29 +118,32 @@ class BucketCatalog(Catalog):
         return new
 
     async def follow(self) -> None:
-        turns, is_down = self._in_turn(), False
-        catching_up: dict[str, asyncio.Task[None]] = {}
+        turns = self._in_turn()
+        running: dict[str, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as tasks:
             while True:
-                try:
-                    changed = await self._in_thread(self._feed.poll)
-                except StoreUnavailableError as error:
-                    if not is_down:
-                        logger.error("Serving the models in memory, since %s", error)
-                    is_down = True
-                else:
-                    if is_down:
-                        logger.info("The store's bucket is back")
-                    is_down = False
-                    catching_up = {
-                        key: task for key, task in catching_up.items() if not task.done()
-                    }
+                changed = await self._poll()
+                if self._outage is None:
+                    running = {key: task for key, task in running.items() if not task.done()}
                     # One more id each round finds a change whose writer died before announcing it.
-                    doubtful = (self._behind | next(turns)) - catching_up.keys()
+                    doubtful = (self._behind | next(turns)) - running.keys()
                     self._behind -= doubtful
                     for model_id in changed | doubtful:
-                        catching_up[model_id] = tasks.create_task(self._try_to_catch_up(model_id))
+                        running[model_id] = tasks.create_task(self._try_to_catch_up(model_id))
                 await asyncio.sleep(_SECONDS_BETWEEN_POLLS)
+
+    async def _poll(self) -> set[str]:
+        try:
+            changed = await self._in_thread(self._feed.poll)
+        except Exception as error:  # whatever it is, the next poll must come
+            if self._outage is None:
+                logger.error("Serving what is at hand, since %s", error)
+            self._outage = str(error)
+            return set()
+        if self._outage is not None:
+            logger.info("The store's bucket is back")
+        self._outage = None
+        return changed
 
     def _in_turn(self) -> Iterator[set[str]]:
         while True:

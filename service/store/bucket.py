@@ -12,6 +12,7 @@ import boto3
 from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+from s3transfer.exceptions import RetriesExceededError
 
 from service.errors import StoreUnavailableError
 
@@ -53,15 +54,15 @@ class Bucket:
             if code == "ConditionalRequestConflict":
                 raise InterruptedError(code) from None
             raise StoreUnavailableError(f"the store's bucket answered {code}") from error
-        except (BotoCoreError, boto3.exceptions.Boto3Error) as error:
+        except (BotoCoreError, RetriesExceededError) as error:
             raise StoreUnavailableError(f"the store's bucket is unavailable: {error}") from error
 
     def _at(self, key: str) -> dict[str, str]:
         return {"Bucket": self._name, "Key": self._prefix + key}
 
-    def _pages(self, operation: str, key: str, **options: str) -> Iterator[dict[str, Any]]:
+    def _pages(self, key: str, **options: str) -> Iterator[dict[str, Any]]:
         with self._client() as client:
-            paginator = client.get_paginator(operation)
+            paginator = client.get_paginator("list_objects_v2")
             yield from paginator.paginate(
                 Bucket=self._name, Prefix=f"{self._prefix}{key}/", **options
             )
@@ -80,7 +81,7 @@ class Bucket:
 
     def names(self, key: str) -> list[str]:
         paths = []
-        for page in self._pages("list_objects_v2", key, Delimiter="/"):
+        for page in self._pages(key, Delimiter="/"):
             paths += [each["Key"] for each in page.get("Contents", [])]
             paths += [each["Prefix"] for each in page.get("CommonPrefixes", [])]
         names = (path.removeprefix(f"{self._prefix}{key}/").rstrip("/") for path in paths)
@@ -120,22 +121,11 @@ class Bucket:
         """The folders under `key` in which nothing was written for so long."""
         idle: set[str] = set()
         busy: set[str] = set()
-        for page in self._pages("list_objects_v2", key):
+        for page in self._pages(key):
             for each in page.get("Contents", []):
                 name = each["Key"].removeprefix(f"{self._prefix}{key}/").partition("/")[0]
                 (idle if _now(page) - each["LastModified"] >= age else busy).add(name)
         return idle - busy - {""}
-
-    def remove_unfinished(self, key: str, age: timedelta) -> None:
-        """Drop the parts of large files whose sender died. They are billed, but never listed."""
-        for page in self._pages("list_multipart_uploads", key):
-            for each in page.get("Uploads", []):
-                # Not every server tells when one began.
-                if "Initiated" in each and _now(page) - each["Initiated"] >= age:
-                    with self._client() as client:
-                        client.abort_multipart_upload(
-                            Bucket=self._name, Key=each["Key"], UploadId=each["UploadId"]
-                        )
 
 
 def _now(reply: dict[str, Any]) -> datetime:

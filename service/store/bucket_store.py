@@ -53,23 +53,24 @@ class BucketStore(Store):
     @contextmanager
     def _at_hand(self, content: Content, blobs: list[Blob]) -> Iterator[bool]:
         with self._folder.claim(content.upload):
-            # One worker fetches, and the others find the files there.
-            with self._folder.claim(f"{content.upload}-fetch", fcntl.LOCK_EX):
-                absent = [blob for blob in blobs if not self._is_intact(content, blob)]
-                if absent:
-                    self._trim(room=sum(blob.size for blob in absent))
-                intact = all(self._fetch(content, blob) for blob in absent)
+            absent = [blob for blob in blobs if not self._is_intact(content, blob)]
+            if absent:
+                self._trim(room=sum(blob.size for blob in absent))
+            intact = all(self._fetch(content, blob) for blob in absent)
             with suppress(FileNotFoundError):
                 os.utime(self._folder.root / content.folder)
             yield intact
 
     def _fetch(self, content: Content, blob: Blob) -> bool:
-        path = self.path(content, blob)
-        path.unlink(missing_ok=True)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with suppress(FileNotFoundError):
-            self._bucket.fetch(f"{content.folder}/{blob.key}", path)
-        return self._is_intact(content, blob)
+        with self._folder.claim(f"{content.upload}-fetch", fcntl.LOCK_EX):
+            if self._is_intact(content, blob):  # another worker was first
+                return True
+            path = self.path(content, blob)
+            path.unlink(missing_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileNotFoundError):
+                self._bucket.fetch(f"{content.folder}/{blob.key}", path)
+            return self._is_intact(content, blob)
 
     def _trim(self, room: int = 0) -> None:
         """Drop the least recently used copies that nobody is reading or writing."""
@@ -117,6 +118,5 @@ class BucketStore(Store):
         idle = self._bucket.idle_folders(UPLOADS, LEASE)
         for token in idle - self._named_uploads():
             self._bucket.remove_folder(f"{UPLOADS}/{token}")
-        self._bucket.remove_unfinished(UPLOADS, LEASE)
         super().sweep()
         self._trim()

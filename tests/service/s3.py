@@ -8,6 +8,7 @@ import socket
 import subprocess
 import tempfile
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import pytest
 
@@ -85,6 +86,9 @@ def seaweedfs():
                 yield s3
             finally:
                 process.kill()
+                for part in parts:  # no flag moves these
+                    name = f"seaweedfs-{part}-grpc-{ports[f'{part}.port.grpc']}.sock"
+                    Path("/tmp", name).unlink(missing_ok=True)
 
 
 def _free_ports(count):

@@ -47,7 +47,7 @@ def use_up_inodes(disk):
 
 def test_a_full_disk_refuses_uploads_and_still_deletes(small_disk, store_path):
     store = small_disk / "store"
-    flags = f"--store={store}", "--workers=1"
+    flags = f"--store={store}", f"--cache-dir={small_disk}/compiled", "--workers=1"
     with server_process(store_path, *flags) as client:
         assert_error(put(client, "huge", 1, 4 << 20), 507, "disk_full")
         assert not any(store.glob("uploads/*"))

@@ -3,18 +3,20 @@
 import itertools
 import os
 import random
+import re
 import signal
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import httpx
 import pytest
 
-from tests.service.support import adder, amount_added, server_process
+from tests.service.support import ROOT, adder, amount_added, wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds the workers in /proc")
 
@@ -56,9 +58,8 @@ class Ledger:
         try:
             with suppress(httpx.TransportError):
                 while True:
-                    (self.delete if rng.randrange(12) < len(self.present) else self.upload)(
-                        client, rng
-                    )
+                    act = self.delete if rng.randrange(10) < len(self.present) else self.upload
+                    act(client, rng)
         finally:
             self.has_answers.set()
 
@@ -81,32 +82,69 @@ def _path(version):
     return "/models/{}/versions/{}".format(*version)
 
 
-def kill_with_workers(pid):
-    workers = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    os.kill(pid, signal.SIGSTOP)  # or it would replace them
-    for each in [*map(int, workers), pid]:
-        os.kill(each, signal.SIGKILL)
+# Forks an `inferd serve` for each line that it reads, so that a restart pays for no imports.
+LAUNCHER = """
+import os, sys, service.cli, service.commands.serve
+for _ in sys.stdin:
+    if not (pid := os.fork()):
+        os._exit(service.cli.main(sys.argv[1:]))
+    print(pid, flush=True)
+    os.waitpid(pid, 0)
+"""
 
 
-def test_nothing_acknowledged_is_lost_and_no_litter_stays(store_path, pytestconfig):
+@pytest.fixture
+def server(store_path):
+    """Gives a client for a new server, and kills that server's processes at the block's end."""
+    log = store_path.with_name("log")
+    flags = ["serve", "--port=0", f"--store={store_path}", "--workers=2", "--device=cpu"]
+
+    @contextmanager
+    def server():
+        log.write_text("")
+        print(file=launcher.stdin, flush=True)
+        pid = int(launcher.stdout.readline())
+        try:
+            url = wait_for(lambda: re.search(r"Ready on (\S+)\n", log.read_text()))[1]
+            yield clients.enter_context(httpx.Client(base_url=url, timeout=120, trust_env=False))
+        finally:
+            workers = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+            os.kill(pid, signal.SIGSTOP)  # or it would replace them
+            for each in [*map(int, workers), pid]:
+                os.kill(each, signal.SIGKILL)
+        assert "Traceback" not in log.read_text()
+
+    with (
+        log.open("a") as output,
+        ExitStack() as clients,
+        Popen(
+            [sys.executable, "-c", LAUNCHER, *flags],
+            cwd=ROOT,
+            stdin=PIPE,
+            stdout=PIPE,
+            stderr=output,
+            text=True,
+        ) as launcher,
+    ):
+        yield server
+
+
+def test_nothing_acknowledged_is_lost_and_no_litter_stays(server, store_path, pytestconfig):
     rng, ledger, kills = random.Random(0), Ledger(), pytestconfig.getoption("kills")
     interrupted = 0
-    for kill in range(kills + 1):
-        with server_process(store_path, "--workers=2", "--device=cpu") as client:
+    for _ in range(kills):
+        with ThreadPoolExecutor(CLIENTS) as threads, server() as client:
             ledger.check(client, store_path)
-            if kill == kills:
-                break
             ledger.has_answers.clear()
-            with ThreadPoolExecutor(CLIENTS) as threads:
-                rngs = [random.Random(rng.random()) for _ in range(CLIENTS)]
-                clients = [threads.submit(ledger.work, client, each) for each in rngs]
-                ledger.has_answers.wait(120)
-                time.sleep(rng.uniform(0, 0.4))
-                kill_with_workers(client.process.pid)
-            for each in clients:
-                each.result()
-            interrupted += len(list(store_path.glob("claims/*")))
-            assert "Traceback" not in client.log.read_text()
+            rngs = [random.Random(rng.random()) for _ in range(CLIENTS)]
+            clients = [threads.submit(ledger.work, client, each) for each in rngs]
+            ledger.has_answers.wait(120)
+            time.sleep(rng.uniform(0, 0.4))
+        for each in clients:
+            each.result()
+        interrupted += len(list(store_path.glob("claims/*")))
+    with server() as client:
+        ledger.check(client, store_path)
     assert len(ledger.acknowledged) >= kills
     print(
         f"{kills} kills interrupted {interrupted} uploads; "
