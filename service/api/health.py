@@ -1,9 +1,9 @@
-"""The probes, the metrics and the front page."""
+"""The probes and the metrics."""
 
 import asyncio
 
 from fastapi import APIRouter, Request
-from fastapi.responses import PlainTextResponse, RedirectResponse
+from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 router = APIRouter(tags=["health"])
@@ -27,8 +27,3 @@ async def metrics(request: Request) -> PlainTextResponse:
     snapshot = await request.app.metrics.snapshot()
     text = await asyncio.to_thread(snapshot.render)
     return PlainTextResponse(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
-
-
-@router.get("/", include_in_schema=False)
-async def front_page() -> RedirectResponse:
-    return RedirectResponse("docs")
