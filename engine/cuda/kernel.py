@@ -58,10 +58,17 @@ class Kernel(Function):
 
         Spare threads repeat the last position, since shuffles and barriers need them all.
         """
-        count, per_block = product(shape), self.threads // team
-        self.blocks = ceil_divide(count, per_block)
-        number = self.block * per_block + self.thread // team
-        return self.unravel(number.minimum(self.size(count - 1)), shape), number < self.size(count)
+        return self.turns(shape, 1, team)[0]
+
+    def turns(self, shape: Shape, turns: int, team: int = 1) -> list[tuple[list[Index], Expr]]:
+        """As `teams`, but each has several positions. In a turn, neighbours take neighbours."""
+        count, teams = product(shape), self.threads // team
+        self.blocks = ceil_divide(count, teams * turns)
+        first = self.block * (teams * turns) + self.thread // team
+        return [
+            (self.unravel(number.minimum(self.size(count - 1)), shape), number < self.size(count))
+            for number in (first + turn * teams for turn in range(turns))
+        ]
 
     def vectors(self, shape: Shape, width: int) -> Iterator[list[Index]]:
         """Give each thread `width` neighbours along the last axis. Yields the first's position."""
@@ -103,12 +110,14 @@ class Kernel(Function):
         for i in range(0, len(values), step):
             (first + i * stride).store(values[i : i + step])
 
-    def write(self, epilogue: Epilogue, position: Sequence[Index], results: Sequence[Expr]) -> None:
+    def finish(
+        self, epilogue: Epilogue, position: Sequence[Index], results: Sequence[Expr]
+    ) -> list[Expr]:
         loaded = [self.load(view, position, len(results)) for view in epilogue.views[1:]]
-        inputs = zip(results, *loaded, strict=True)
-        self.store(
-            epilogue.out, position, [emit_formula(self, epilogue.formula, x) for x in inputs]
-        )
+        return [emit_formula(self, epilogue.formula, x) for x in zip(results, *loaded, strict=True)]
+
+    def write(self, epilogue: Epilogue, position: Sequence[Index], results: Sequence[Expr]) -> None:
+        self.store(epilogue.out, position, self.finish(epilogue, position, results))
 
     def across(self, team: int, combine: Callable[[Expr, Expr], Expr], value: Expr) -> Expr:
         """Every member's value combined. A team is part of a warp, or else the whole block."""

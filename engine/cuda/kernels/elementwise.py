@@ -1,6 +1,6 @@
 """Fused elementwise chains, copies and Gather: kernels that are little but an epilogue."""
 
-from engine.cuda.codegen.function import INT32, INT64
+from engine.cuda.codegen.function import INT32, INT64, WIDEST_ACCESS
 from engine.cuda.kernel import Kernel, merged_with, vector_width
 from engine.runtime.epilogue import Epilogue
 from engine.runtime.view import View
@@ -10,10 +10,17 @@ def elementwise(epilogue: Epilogue, source: View | None = None) -> Kernel:
     """`source` stands for the kernel's own result."""
     k = Kernel("Elementwise", threads=256)
     epilogue, sources = merged_with(epilogue, [source] if source else [], epilogue.out.order)
-    width = vector_width(epilogue.out)
-    for position in k.vectors(epilogue.out.shape, width):
+    (*rows, columns), width = epilogue.out.shape, vector_width(epilogue.out)
+    # Where odd rows keep vectors short, a thread takes several, to keep as many bytes in flight.
+    turns = WIDEST_ACCESS // (width * max(epilogue.out.dtype.itemsize, 2)) if rows else 1
+    pending = []
+    for (*row, vector), exists in k.turns((*rows, columns // width), turns):
+        position = [*row, vector * width]
         results = k.load(sources[0], position, width) if sources else [k.constant(0)] * width
-        k.write(epilogue, position, results)
+        pending.append((exists, position, k.finish(epilogue, position, results)))
+    for exists, position, values in pending:
+        with k.when(exists):
+            k.store(epilogue.out, position, values)
     return k
 
 
