@@ -12,11 +12,11 @@ from service.surgery.graphs import defined_names, keep_only, name_maker, names_r
 from service.surgery.value_types import describe, lacks_rank, set_shape
 
 
-def cut(model: ModelProto, conversion: Conversion, files: Files) -> None:
+def cut(model: ModelProto, conversion: Conversion, original: ModelProto, files: Files) -> None:
     """Unlike `onnx.utils.Extractor`, this sees what subgraphs read, and keeps the metadata."""
     graph, inputs, outputs = model.graph, conversion.inputs, conversion.outputs
     _require_tensors(graph, [*inputs, *outputs])
-    types = describe(model, [*inputs, *outputs], files)
+    types = describe(model, [*inputs, *outputs], original, files)
     for name in (name for name in (*inputs, *outputs) if lacks_rank(types[name].type)):
         if name not in conversion.shapes:
             raise ConversionError(

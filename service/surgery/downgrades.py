@@ -61,6 +61,27 @@ def _batch_normalization(node: NodeProto, types: Types, new_name: Namer) -> list
     return [node]
 
 
+@_leaving(Softmax=13, LogSoftmax=13, Hardmax=13)
+def _along_one_axis(node: NodeProto, types: Types, new_name: Namer) -> list[NodeProto]:
+    """They used to cover every axis from `axis` on, which onnx's converter overlooks."""
+    axis = _take(node, "axis", -1)
+    node.attribute.append(helper.make_attribute("axis", -1))
+    shape = shape_of(types.get(node.input[0], TypeProto()))
+    if axis == -1 or (shape and axis == len(shape) - 1):
+        return [node]
+    if shape is None:
+        raise _refusal(node, 13, "its axis may not be the last, and its rank is unknown")
+    order = list(range(len(shape)))
+    order[axis], order[-1] = order[-1], order[axis]
+    [source], [result] = node.input, node.output
+    node.input[0], node.output[0] = new_name(f"{source}_swapped"), new_name(f"{result}_swapped")
+    return [
+        helper.make_node("Transpose", [source], node.input, perm=order),
+        node,
+        helper.make_node("Transpose", node.output, [result], perm=order),
+    ]
+
+
 @_leaving(GatherND=12)
 def _gather_nd(node: NodeProto, types: Types, new_name: Namer) -> list[NodeProto]:
     if _take(node, "batch_dims", 0):

@@ -42,13 +42,17 @@ def read_array(tensor: TensorProto, files: Files) -> NDArray[Any]:
 def embed_small_tensors(model: ModelProto, files: Files) -> None:
     for tensor in filter(uses_external_data, all_tensors(model)):
         if math.prod(tensor.dims) < SMALL_TENSOR:
-            embed(tensor, _external_bytes(tensor, files))
+            tensor.raw_data = _external_bytes(tensor, files)
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
 
 
-def embed(tensor: TensorProto, data: bytes) -> None:
-    tensor.raw_data = data
-    tensor.ClearField("external_data")
-    tensor.ClearField("data_location")
+def point_at(
+    tensor: TensorProto, location: str, offset: int | None = None, length: int | None = None
+) -> None:
+    tensor.raw_data = b""  # onnx wants the field to be there
+    set_external_data(tensor, location, offset, length)
+    tensor.ClearField("raw_data")
 
 
 def external_fields(tensor: TensorProto) -> dict[str, str]:
@@ -122,7 +126,5 @@ def _move_weights(model: ModelProto, files: Files, file: BinaryIO, location: str
         else:
             continue
         file.write(bytes(-file.tell() % _ALIGNMENT))
-        tensor.raw_data = b""  # onnx wants the field to be there
-        set_external_data(tensor, location, file.tell(), len(data))
-        tensor.ClearField("raw_data")
+        point_at(tensor, location, file.tell(), len(data))
         file.write(data)

@@ -22,7 +22,6 @@ _OLDEST_IR = 4  # before it, every weight is an input too
 def change_opset(model: ModelProto, target: int) -> ModelProto:
     if (current := standard_opset(model)) is None:
         model.opset_import.append(helper.make_opsetid("", current := target))
-    described = {each.name for graph in all_graphs(model.graph) for each in graph.value_info}
     outputs = list(model.graph.output)
     try:
         model = inliner.inline_local_functions(model, convert_version=True)
@@ -33,9 +32,9 @@ def change_opset(model: ModelProto, target: int) -> ModelProto:
     except RuntimeError as error:
         reason = re.sub(r"^.*? failed: ", "", str(error)).replace("$", "")
         raise ConversionError(f"the model cannot be written for opset {target}: {reason}") from None
-    # The tools leave behind all that they inferred.
+    # The tools leave behind all that they inferred, with axis names of their own making.
     for graph in all_graphs(model.graph):
-        keep_only(graph.value_info, lambda each: each.name in described)
+        del graph.value_info[:]
     for output, declared in zip(model.graph.output, outputs, strict=True):
         output.type.CopyFrom(declared.type)
     # A runtime old enough to need this opset refuses a newer file format too.
@@ -47,9 +46,13 @@ def _spell_out(model: ModelProto, target: int) -> ModelProto:
     """Replaces each operator that `target` lacks by the body that defines it."""
     while lacking := _lacking(model, target):
         functions = [("", name) for name in lacking]
-        model = inliner.inline_selected_functions(
-            _with_types(model), functions, inline_schema_functions=True
+        model = _with_types(model)
+        # The inliner looks for every type in the main graph.
+        main, *inner = all_graphs(model.graph)
+        main.value_info.extend(
+            each for graph in inner for each in (*graph.input, *graph.value_info, *graph.output)
         )
+        model = inliner.inline_selected_functions(model, functions, inline_schema_functions=True)
         if _lacking(model, target) == lacking:
             raise ConversionError(
                 f"the model needs opset {target + 1} for {', '.join(sorted(lacking))}, "
@@ -64,7 +67,7 @@ def _lacking(model: ModelProto, target: int) -> set[str]:
 
 
 def _with_types(model: ModelProto) -> ModelProto:
-    """The inliner looks for each type in `value_info`, even a weight's."""
+    """With all that can be inferred in `value_info`, and the weights' types too."""
     model = shape_inference.infer_shapes(model, data_prop=True)
     for graph in all_graphs(model.graph):
         typed = {each.name for each in (*graph.input, *graph.output, *graph.value_info)}

@@ -1,14 +1,19 @@
 """The steps of a conversion, in order."""
 
 import math
-from uuid import uuid4
 
-from onnx import ModelProto, checker, shape_inference, version_converter
-from onnx.external_data_helper import set_external_data, uses_external_data
+from onnx import ModelProto, TensorProto, checker, shape_inference, version_converter
+from onnx.external_data_helper import uses_external_data
 
 from service.surgery.conversion import Conversion, ConversionError
 from service.surgery.cutting import cut
-from service.surgery.files import SMALL_TENSOR, Files, embed, embed_small_tensors, external_fields
+from service.surgery.files import (
+    SMALL_TENSOR,
+    Files,
+    embed_small_tensors,
+    external_fields,
+    point_at,
+)
 from service.surgery.freezing import freeze
 from service.surgery.graphs import all_tensors, keep_only
 from service.surgery.opsets import change_opset
@@ -16,6 +21,7 @@ from service.surgery.precision import store_as_float16
 from service.surgery.shapes import reshape
 
 _FIRST_IR_WITH_DEFAULTS = 4
+_IN_MEMORY = "#"  # onnx looks for no file at a location that starts with this
 
 # How onnx's tools say that a model is beyond them.
 _REFUSALS = (
@@ -29,15 +35,13 @@ _REFUSALS = (
 
 def convert(original: ModelProto, conversion: Conversion, files: Files | None = None) -> ModelProto:
     """A changed copy. Weights that were external and have not changed still lie in `files`."""
-    model, files = ModelProto(), files or {}
-    model.CopyFrom(original)
+    files = files or {}
     try:
-        embed_small_tensors(model, files)
+        model, weights = _without_weights(original, files)
         _separate_weights_from_inputs(model)
         was_valid = _fault(model) is None
         if conversion.inputs or conversion.outputs:
-            cut(model, conversion, files)
-        weights = _set_weights_aside(model)
+            cut(model, conversion, original, files)
         shapes = {
             name: each for name, each in conversion.shapes.items() if name not in conversion.outputs
         }
@@ -48,8 +52,7 @@ def convert(original: ModelProto, conversion: Conversion, files: Files | None = 
             model = change_opset(model, conversion.opset)
         if was_valid and (fault := _fault(model)):
             raise ConversionError(f"the converted model would not be valid: {fault}")
-        _put_weights_back(model, weights)
-        # Last, since it brings external weights in, and onnx's tools take no more than 2 GB.
+        _put_back(model, weights)
         if conversion.float16:
             store_as_float16(model.graph, files)
     except _REFUSALS as error:
@@ -67,25 +70,28 @@ def _separate_weights_from_inputs(model: ModelProto) -> None:
 
 def _fault(model: ModelProto) -> str | None:
     try:
-        checker.check_model(model, full_check=True, check_external_data_files=False)
+        checker.check_model(model, full_check=True)
     except _REFUSALS as error:
         return " ".join(str(error).split())
     return None
 
 
-def _set_weights_aside(model: ModelProto) -> dict[str, bytes]:
-    """Makes them look external, since each call of one of onnx's tools copies the whole model."""
-    weights, prefix = {}, uuid4().hex
-    for number, tensor in enumerate(all_tensors(model)):
-        if tensor.HasField("raw_data") and math.prod(tensor.dims) >= SMALL_TENSOR:
-            location = f"{prefix}-{number}"
-            weights[location] = tensor.raw_data
-            set_external_data(tensor, location)
-            tensor.ClearField("raw_data")
-    return weights
+def _without_weights(original: ModelProto, files: Files) -> tuple[ModelProto, list[TensorProto]]:
+    """A copy for onnx's tools, which copy all that they are given, and take at most 2 GB."""
+    model, weights = ModelProto(), []
+    model.CopyFrom(original)
+    embed_small_tensors(model, files)
+    for tensor, weight in zip(all_tensors(model), all_tensors(original), strict=True):
+        is_stored_as_bytes = tensor.HasField("raw_data") or uses_external_data(tensor)
+        if is_stored_as_bytes and math.prod(tensor.dims) >= SMALL_TENSOR:
+            point_at(tensor, f"{_IN_MEMORY}{len(weights)}")
+            weights.append(weight)
+    return model, weights
 
 
-def _put_weights_back(model: ModelProto, weights: dict[str, bytes]) -> None:
+def _put_back(model: ModelProto, weights: list[TensorProto]) -> None:
     for tensor in filter(uses_external_data, all_tensors(model)):
-        if (location := external_fields(tensor).get("location", "")) in weights:
-            embed(tensor, weights[location])
+        name, location = tensor.name, external_fields(tensor)["location"]
+        tensor.CopyFrom(weights[int(location.removeprefix(_IN_MEMORY))])
+        if name != tensor.name:
+            tensor.name = name

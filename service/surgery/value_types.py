@@ -41,14 +41,16 @@ def inferred_types(model: ModelProto) -> dict[str, ValueInfoProto]:
     return types
 
 
-def describe(model: ModelProto, names: Collection[str], files: Files) -> dict[str, ValueInfoProto]:
+def describe(
+    model: ModelProto, names: Collection[str], original: ModelProto, files: Files
+) -> dict[str, ValueInfoProto]:
     """Types for values that become inputs or outputs, which must state at least their rank."""
     types = inferred_types(model)
     unknown = {name for name in names if name not in types or lacks_rank(types[name].type)}
     if unknown:
         # The engine follows arithmetic on shapes, and operators from outside the standard.
         probe = ModelProto()
-        probe.CopyFrom(model)
+        probe.CopyFrom(original)
         del probe.graph.output[:]
         probe.graph.output.extend(map(helper.make_empty_tensor_value_info, sorted(unknown)))
         for spec in Session(probe.SerializeToString(), "cpu", files=files, cache_dir="off").outputs:

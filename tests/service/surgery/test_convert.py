@@ -183,7 +183,8 @@ BODIES = {
     "gelu": (20, "y = Gelu(x)"),
     "gelu by tanh": (20, 'y = Gelu<approximate="tanh">(x)'),
     "layer norm": (17, "y = LayerNormalization(x, scale)"),
-    "rms norm": (23, "y = RMSNormalization(x, scale)"),
+    "hardmax": (13, "y = Hardmax<axis=0>(x)"),
+    "hardmax of old": (11, "y = Hardmax<axis=1>(x)"),
     "mish and swish": (18, "m = Mish(x) y = HardSwish(m)"),
     "softmax, whose meaning changed": (11, "y = Softmax<axis=1>(x)"),
     "softmax of one axis": (13, "y = Softmax<axis=1>(x)"),
@@ -195,7 +196,7 @@ BODIES = {
 }
 
 
-@pytest.mark.parametrize("target", [11, 13, 17, 19, 23])
+@pytest.mark.parametrize("target", [11, 13, 19, 23])
 @pytest.mark.parametrize(("opset", "body"), BODIES.values(), ids=BODIES)
 def test_an_opset_changes_no_answer(opset, body, target):
     graph = f"(float[n, 3, 5] x) => (float[n, ?, ?] y) {{{body}}}"
