@@ -3,6 +3,7 @@
 # First, because lowerings import the graph, and the graph imports parts of this package.
 from engine import ops  # noqa: F401
 from engine.batching.merging import Batching
+from engine.cache.folder import CacheSection
 from engine.compiler import forget
 from engine.cpu.threads import available_cores, share_cores
 from engine.devices import device_memory, resolve_device
@@ -17,6 +18,7 @@ from engine.errors import (
     InputError,
     LimitError,
     ModelError,
+    NotCachedError,
     UnsupportedModelError,
 )
 from engine.graph.load import external_files, external_locations
@@ -29,6 +31,7 @@ from engine.signature import ValueSpec
 __all__ = [
     "Batching",
     "BudgetError",
+    "CacheSection",
     "CancelledError",
     "DeadlineError",
     "DeviceError",
@@ -40,6 +43,7 @@ __all__ = [
     "Limits",
     "MemoryBudget",
     "ModelError",
+    "NotCachedError",
     "Session",
     "StepProfile",
     "UnsupportedModelError",

@@ -2,7 +2,6 @@
 
 import ctypes
 import gc
-import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache, partial
@@ -11,12 +10,12 @@ from typing import NamedTuple, TypeVar
 
 from engine.batching.merging import Batching
 from engine.batching.planning import WithLengths, finish_with_batching
-from engine.cache.folder import Folder
+from engine.cache.folder import CacheDir, CacheSection, Folder
 from engine.cache.keys import digest, key
 from engine.cpu import allocator
 from engine.cpu.backend import CpuBackend
 from engine.cuda.backend import CudaBackend
-from engine.errors import BudgetError, LimitError, ModelError
+from engine.errors import BudgetError, LimitError, ModelError, NotCachedError
 from engine.graph.load import LOAD_MEMORY, load, refusing_depth
 from engine.graph.loading.axis_names import axis_names, naming_axes
 from engine.graph.loading.files import (
@@ -52,13 +51,15 @@ def compile_model(
     model: PathOrBytes,
     files: Mapping[str, Path] | None,
     backend: Backend,
-    cache_dir: str | os.PathLike[str] | None,
+    cache_dir: CacheDir,
 ) -> CompiledModel:
     if isinstance(backend, CudaBackend):  # CuPy caches its kernels, and weights need no packing
         return limited(_compile, read(model, files), backend)
     folder = Folder.chosen(cache_dir, shared={"xp": NUMPY, "backend": backend})
     if folder and (found := _find(folder, model, files, backend)):
         return found
+    if isinstance(cache_dir, CacheSection) and not cache_dir.may_compile:
+        raise NotCachedError("the model is not in the compile cache")
     compiled = limited(_compile, read(model, files), backend)
     if folder:
         # In the stored one, tables that are mostly never read take no memory.
@@ -67,10 +68,10 @@ def compile_model(
     return compiled
 
 
-def forget(model: PathOrBytes, cache_dir: str | os.PathLike[str] | None = None) -> None:
-    """Delete all that the compile cache holds of a model. Its sessions go on working."""
-    if folder := Folder.chosen(cache_dir, shared={}):
-        folder.delete(digest(model))
+def forget(what: PathOrBytes | CacheSection, cache_dir: CacheDir = None) -> None:
+    """Delete all that the compile cache holds of a model, or in a section. Sessions go on."""
+    if folder := Folder.chosen(what if isinstance(what, CacheSection) else cache_dir, shared={}):
+        folder.delete("" if isinstance(what, CacheSection) else digest(what))
 
 
 def fallbacks(compiled: CompiledModel, backend: Backend) -> list[Callable[[], Plan]]:

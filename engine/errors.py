@@ -13,6 +13,10 @@ class UnsupportedModelError(ModelError):
     """The model may be valid, but uses operators that the engine lacks."""
 
 
+class NotCachedError(EngineError):
+    """The compile cache lacks the model, and the caller has ruled out compiling it."""
+
+
 class InputError(EngineError, ValueError):
     """The inputs do not fit the model, or made one of its nodes fail."""
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from engine.batching.running import Answer, Batch, Request
+from engine.cache.folder import CacheDir
 from engine.compiler import compile_model, fallbacks
 from engine.cpu.allocator import metered, out_of_memory
 from engine.cpu.backend import CpuBackend
@@ -45,7 +46,7 @@ class Session:
         *,
         files: Mapping[str, Path] | None = None,
         zip_maps: bool = True,
-        cache_dir: str | os.PathLike[str] | None = None,
+        cache_dir: CacheDir = None,
     ) -> None:
         """`files` gives external data by file name. By default it is read from beside the model.
 
@@ -135,11 +136,13 @@ class Session:
     def _run_merged(self, limits: Limits | None, inputs: list[Any]) -> list[Any]:
         return self._run(inputs, None, limits, may_fall_back=False)[0]
 
-    def profile(self, feeds: Mapping[str, Any]) -> list[StepProfile]:
+    def profile(
+        self, feeds: Mapping[str, Any], *, limits: Limits | None = None
+    ) -> list[StepProfile]:
         """Run once, and time each step. The last entry is all the time between steps."""
         profile: Profile = []
         started = time.perf_counter()
-        self._run(self._signature.bind(feeds), profile)
+        self._run(self._signature.bind(feeds), profile, limits)
         elapsed = time.perf_counter() - started
         steps = [step for part in profile for step in part]
         rest = elapsed - sum(step.seconds for step in steps)

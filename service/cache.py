@@ -46,8 +46,9 @@ class Cache:
     The latest one always stays, however large.
     """
 
-    def __init__(self, budget: int, peers: Peers) -> None:
-        self.budget = budget
+    def __init__(self, budget: int, peers: Peers, *, can_share: bool = True) -> None:
+        """Workers `can_share` weights only if they map them from one compile cache."""
+        self.budget, self._can_share = budget, can_share
         self.events: Counter[str] = Counter(hits=0, misses=0, loads=0, evictions=0)
         self._peers = peers
         self._entries: dict[str, Entry] = {}
@@ -166,7 +167,7 @@ class Cache:
             Holding(
                 key,
                 entry.session.memory,
-                entry.session.shared_memory,
+                entry.session.shared_memory if self._can_share else 0,
                 now if entry.users else entry.last_used,
                 entry.users > 0,
             )

@@ -84,6 +84,12 @@ class Settings(BaseSettings):
         title="SECONDS",
         description="limit on an inference request, from its arrival to its answer",
     )
+    stall_timeout: float = Field(
+        default=30,
+        gt=0,
+        title="SECONDS",
+        description="limit on waiting for a client to send its request or to read its reply",
+    )
     max_run_memory: ByteSize | None = Field(
         default=None,
         title="SIZE",

@@ -2,11 +2,12 @@
 
 import logging
 import os
+import re
 import stat
 import tempfile
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from platformdirs import user_cache_path
 
@@ -21,15 +22,33 @@ MAX_FILES = 8192
 _SUFFIX = ".inferd-plan"  # nothing else in the folder is ours to delete
 
 
+class CacheSection(NamedTuple):
+    """In place of a `cache_dir`: entries that are kept apart under a name, and forgotten by it."""
+
+    folder: str | os.PathLike[str] | None
+    name: str
+    """Up to 64 letters and digits."""
+    may_compile: bool = True
+    """If not, a model that is not there is left unparsed, and raises NotCachedError."""
+
+
+CacheDir = str | os.PathLike[str] | CacheSection | None
+
+
 class Folder:
-    def __init__(self, path: Path, shared: entry.Shared) -> None:
-        self._path, self._shared = path, shared
+    def __init__(self, path: Path, shared: entry.Shared, prefix: str = "") -> None:
+        self._path, self._shared, self._prefix = path, shared, prefix
 
     @classmethod
-    def chosen(cls, path: str | os.PathLike[str] | None, shared: entry.Shared) -> Self | None:
+    def chosen(cls, path: CacheDir, shared: entry.Shared) -> Self | None:
+        prefix = ""
+        if isinstance(path, CacheSection):
+            if not re.fullmatch("[A-Za-z0-9]{1,64}", path.name):
+                raise ValueError(f"a section's name is up to 64 letters and digits: {path.name!r}")
+            path, prefix = path.folder, f"{path.name}."
         try:
             path = path or os.environ.get("INFERD_CACHE_DIR") or user_cache_path("inferd")
-            return None if str(path) == OFF else cls(Path(path).expanduser(), shared)
+            return None if str(path) == OFF else cls(Path(path).expanduser(), shared, prefix)
         except RuntimeError:  # a user with no home, as in some containers
             return None
 
@@ -61,7 +80,7 @@ class Folder:
 
     def delete(self, prefix: str) -> None:
         """Every entry whose key begins so, and any draft that a killed process left of one."""
-        for path in self._path.glob(f"{prefix}*{_SUFFIX}"):
+        for path in self._path.glob(f"{self._prefix}{prefix}*{_SUFFIX}"):
             try:
                 path.unlink(missing_ok=True)
             except OSError as error:
@@ -69,7 +88,7 @@ class Folder:
 
     def _write(self, key: str, pieces: list[bytes | memoryview]) -> None:
         """By renaming, since sessions map entries. After a power cut, the checksum tells."""
-        descriptor, draft = tempfile.mkstemp(_SUFFIX, f"{key}-draft-", self._path)
+        descriptor, draft = tempfile.mkstemp(_SUFFIX, f"{self._prefix}{key}-draft-", self._path)
         try:
             with os.fdopen(descriptor, "wb") as file:
                 entry.write(file, key, pieces)
@@ -92,7 +111,7 @@ class Folder:
                 path.unlink(missing_ok=True)
 
     def _entry(self, key: str) -> Path:
-        return self._path / f"{key}{_SUFFIX}"
+        return self._path / f"{self._prefix}{key}{_SUFFIX}"
 
 
 def _require_private(status: os.stat_result) -> None:

@@ -4,16 +4,20 @@ import gc
 import logging
 import os
 import signal
-import socket
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Protocol
 
 logger = logging.getLogger("inferd")
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
-def fork(main: Callable[[], None], keep: Sequence[socket.socket]) -> int:
+class _HasDescriptor(Protocol):
+    def fileno(self) -> int: ...
+
+
+def fork(main: Callable[[], None], keep: Sequence[_HasDescriptor]) -> int:
     """Run `main` in a child that has these sockets and the standard streams. Returns its pid."""
     # Until the child has dropped the parent's handlers, they would swallow its signals.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
@@ -35,7 +39,7 @@ def fork(main: Callable[[], None], keep: Sequence[socket.socket]) -> int:
         main()
         status = 0
     except Exception:
-        logger.exception("A worker failed")
+        logger.exception("A process of the server failed")
     finally:
         os._exit(status)
 

@@ -38,7 +38,7 @@ def test_an_upload_is_described_listed_and_given_back(client):
         "accepts": ["inputs", "rows"],
         "added_outputs": [],
         "processing": {},
-        "device": client.app.registry.device,
+        "device": client.app.registry.loader.device,
         "loaded": True,
         "batchable": True,
         "batch_obstacle": None,
