@@ -51,7 +51,9 @@ def external_files(model: str | os.PathLike[str]) -> dict[str, Path]:
 def external_locations(model: str | os.PathLike[str]) -> list[str]:
     """Where a model says that its external data is, relative to its folder."""
     with refusing_depth(), opened(model) as file:
-        return sorted(tensors.external_locations(Survey(parse(file.read())).tensors))
+        # Whoever asks may be about to inspect or cut off the operators that the engine lacks.
+        survey = Survey(parse(file.read()), must_run=False)
+        return sorted(tensors.external_locations(survey.tensors))
 
 
 @contextmanager

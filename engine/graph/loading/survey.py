@@ -29,7 +29,7 @@ def local_function(
 class Survey:
     """Refuses a model for its operators or its size, and lists its tensors."""
 
-    def __init__(self, model: ModelProto) -> None:
+    def __init__(self, model: ModelProto, *, must_run: bool = True) -> None:
         self.opsets = read_opsets(model.opset_import) or _implied_opsets(model)
         self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self.tensors: list[TensorProto] = []
@@ -37,7 +37,7 @@ class Survey:
         self._function_sizes: dict[FunctionKey, int | None] = {}
 
         size = self._visit_graph(model.graph, self.opsets)
-        if self._unsupported:
+        if self._unsupported and must_run:
             listing = ", ".join(sorted(self._unsupported))
             raise UnsupportedModelError(f"the model uses unsupported operators: {listing}")
         if size > MAX_NODES:
