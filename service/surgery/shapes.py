@@ -1,5 +1,6 @@
 """Fixes and frees the axes of a model's inputs."""
 
+import math
 from collections.abc import Mapping
 
 from onnx import GraphProto, ModelProto, ValueInfoProto, shape_inference
@@ -85,9 +86,23 @@ def _obstacle(model: ModelProto, shapes: Mapping[str, Shape]) -> str | None:
     """The first node that onnx sees failing with these input shapes."""
     _set_shapes(model.graph, shapes)
     try:
-        shape_inference.infer_shapes(model, strict_mode=True, data_prop=True)
+        graph = shape_inference.infer_shapes(model, strict_mode=True, data_prop=True).graph
     except shape_inference.InferenceError as error:
         return str(error).splitlines()[0].partition("error(s): ")[2] or str(error)
+    return _misfit(graph)
+
+
+def _misfit(graph: GraphProto) -> str | None:
+    """A Reshape to a constant shape of another size, which onnx lets pass."""
+    known = {
+        each.name: [size for size in shape if isinstance(size, int)]
+        for each in (*graph.input, *graph.value_info, *graph.output)
+        if (shape := shape_of(each.type)) and all(isinstance(size, int) for size in shape)
+    }
+    for node in (node for node in graph.node if node.op_type == "Reshape"):
+        source, result = known.get(node.input[0]), known.get(node.output[0])
+        if source and result and math.prod(source) != math.prod(result):
+            return f"node {quote(node.name)} always reshapes to {result}, and would get {source}"
     return None
 
 

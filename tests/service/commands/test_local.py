@@ -90,6 +90,12 @@ def test_flags_become_the_convert_option(inferd, dense):
     assert answer("new.onnx").shape == (2, 64)
 
 
+def test_an_operator_that_the_engine_lacks_can_be_cut_off(inferd):
+    Path("m.onnx").write_bytes(model("(float[2] x) => (float[2] y) {h = Neg(x) y = acme.Magic(h)}"))
+    inferd("convert", "m.onnx", "new.onnx", "--output=h")
+    assert Session("new.onnx").run(None, {"x": [1, 2]})[0].tolist() == [-1, -2]
+
+
 def test_inspect_describes_a_model(inferd, dense):
     lines = [line.split() for line in inferd("inspect", dense, "--tensors").splitlines()]
     assert ["Runs", "here", "yes,", "on", "cpu"] in lines

@@ -113,7 +113,7 @@ def test_a_freed_axis_leaves_no_stale_size():
 def test_a_size_that_a_node_has_built_in_is_not_freed(target):
     graph = f"""(float[1, 2, 3] x) => (float[1, 4] y) <int64[2] s = {{{target}}}>
                 {{[flatten] flat = Reshape(x, s) [dense] y = MatMul(flat, w)}}"""
-    with pytest.raises(ConversionError, match=r"node name: (flatten|dense)"):
+    with pytest.raises(ConversionError, match=r"flatten|dense"):
         converted(build(graph, w=noise(6, 4)), shapes={"x": ["n", 2, 3]})
 
 
