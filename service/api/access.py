@@ -28,12 +28,17 @@ _FORWARDING_HEADERS = {b"forwarded", b"via", b"x-real-ip"}
 
 
 class Access:
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, store: Store | None) -> None:
+        """With no `store`, it guards a cluster, whose address it cannot know to be loopback."""
         self._read_only = settings.read_only
         self._no_auth = settings.no_auth
         self._api_keys = _keys(settings.api_key, settings.api_key_file)
         self._infer_keys = _keys(settings.infer_key, settings.infer_key_file)
-        if not (self._api_keys or self._infer_keys or self._no_auth or _is_loopback(settings.host)):
+        if self._api_keys or self._infer_keys or self._no_auth:
+            return
+        if store is None:
+            raise BadRequestError("a cluster must be given a key: set api_key, or no_auth")
+        if not _is_loopback(settings.host):
             key, is_new = store.generated_key()
             self._api_keys = _keys([key], [])
             if is_new:

@@ -1,6 +1,7 @@
 """Every failure, whoever raised it, as a reply in the one error format."""
 
 import logging
+from collections.abc import Mapping
 
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
@@ -41,9 +42,16 @@ async def failure_response(request: Request, error: Exception) -> Response:
         logger.error("%s %r failed", request.method, request.scope["path"], exc_info=error)
     else:
         forget_frames(error)
+    headers = error.headers if isinstance(error, HTTPException) else None
+    return failure_in_protocol(request, status, code, message, headers)
+
+
+def failure_in_protocol(
+    request: Request, status: int, code: str, message: str, headers: Mapping[str, str] | None = None
+) -> Response:
     # A message may quote a model or a request, whose text need not be valid Unicode.
     failure = Failure(error=message.encode(errors="backslashreplace").decode(), code=code)
-    headers = error.headers if isinstance(error, HTTPException) else _HEADERS.get(status)
+    headers = headers or _HEADERS.get(status)
     path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
     if path.startswith("/v1/"):  # as OpenAI's clients expect it
         kind = "invalid_request_error" if status < 500 else "server_error"
