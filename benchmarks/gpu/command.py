@@ -98,6 +98,7 @@ def _check_and_export(models: Sequence[Model], options: argparse.Namespace) -> b
 
 def _run_checks(device: str) -> bool:
     command = [sys.executable, "-m", "pytest", str(CHECKS), "-q", "--tb=short"]
+    command += ["-p", "no:benchmark"]  # that plugin warns of xdist, and warnings are errors
     if device != "cpu":
         command.append("--gpu")
     if find_spec("xdist"):
