@@ -13,7 +13,7 @@ import platformdirs
 
 from benchmarks import options, zoo
 from benchmarks.http import results, servers, workloads
-from benchmarks.http.formats import FORMATS
+from benchmarks.http.formats import FORMATS, TENSOR_FORMATS
 from benchmarks.http.load import Load, Speed
 from benchmarks.http.results import Trial
 from benchmarks.http.servers import OURS, SERVERS
@@ -33,7 +33,9 @@ def _parser() -> argparse.ArgumentParser:
         help=f"any of {', '.join(workloads.WORKLOADS)}, or MODEL/CASE from the zoo",
     )
     add("--servers", nargs="*", choices=SERVERS, default=list(SERVERS), help="default: all")
-    add("--formats", nargs="+", choices=[*FORMATS, "all"], help="default: the workload's own")
+    add(
+        "--formats", nargs="+", choices=[*TENSOR_FORMATS, "all"], help="default: the workload's own"
+    )
     add("--connections", nargs="+", type=int, default=[16], metavar="N", help="default: 16")
     add("--seconds", type=int, default=3, metavar="S", help="of each run (default: 3); 0 checks")
     add("--results", type=Path, metavar="FILE", help="add to this file, and show all that it holds")
@@ -55,9 +57,11 @@ def _loads(chosen: argparse.Namespace, scratch: Path) -> Loads:
     loads = {}
     for name, workload in asked.items():
         model = models[workload.model]
-        exchanges = workloads.exchanges(workload, model)
         wires = chosen.formats or workload.formats
-        for wire in FORMATS if "all" in wires else wires:
+        if workload.examples:
+            model, wires = workloads.copy_for(workload, model, scratch), workload.formats
+        exchanges = workloads.exchanges(workload, model)
+        for wire in TENSOR_FORMATS if "all" in wires else wires:
             if FORMATS[wire].can_hold(exchanges[0].feed):
                 loads[name, wire] = Load(model, exchanges, FORMATS[wire])
     return loads

@@ -109,6 +109,14 @@ def _decode_v2(reply: Message) -> Feed:
     return outputs
 
 
+def _encode_text(feed: Feed) -> Message:
+    return _typed("json", json.dumps({"text": feed["text"].item()}).encode())
+
+
+def _encode_jpeg(feed: Feed) -> Message:
+    return Message({"Content-Type": "image/jpeg"}, feed["jpeg"].tobytes())
+
+
 def _is_numeric(feed: Feed) -> bool:
     return all(x.dtype.name in DATATYPES for x in feed.values())
 
@@ -122,3 +130,6 @@ FORMATS = {
     "v2-json": WireFormat(V2, False, _encode_v2_json, can_hold=_is_numeric),
     "v2-binary": WireFormat(V2, True, _encode_v2_binary, can_hold=_is_numeric),
 }
+TENSOR_FORMATS = list(FORMATS)
+FORMATS["text"] = WireFormat(OWN, False, _encode_text)
+FORMATS["jpeg"] = WireFormat(OWN, True, _encode_jpeg)

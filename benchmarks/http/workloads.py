@@ -1,5 +1,6 @@
 """What the servers are asked."""
 
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ import onnx
 import onnx.parser
 
 from benchmarks import peers, zoo
+from benchmarks.http import content
 from benchmarks.tensors import Array, Feed, noise
 
 ECHO = "echo"
@@ -37,6 +39,8 @@ class Workload:
     stretch: int = 1
     """How many times longer it runs, so that enough requests are answered."""
     most_connections: int | None = None
+    examples: Callable[[zoo.Model], content.Examples] | None = None
+    """For requests that are not tensors. It adds side files to a copy of the model."""
 
 
 TABLE = {
@@ -46,6 +50,8 @@ TABLE = {
     "minilm": Workload("minilm", "b1_s16", _JSON + _BINARY),
     "minilm-pooled": Workload("minilm-pooled", "b32_ragged", split=_sentences),
     "resnet50": Workload("resnet50", "b1", _JSON + _BINARY, stretch=2),
+    "text": Workload("minilm", "text", ["text"], examples=content.sentences),
+    "image": Workload("resnet50", "image", ["jpeg"], stretch=2, examples=content.photo),
 }
 # In JSON, a peer turns each such body into about 1 GB of Python objects.
 WORKLOADS = TABLE | {"50MB": Workload(ECHO, "50MB", _BINARY, stretch=4, most_connections=4)}
@@ -82,7 +88,13 @@ def _build_echo(model: zoo.Model) -> zoo.Model:
     return model
 
 
+def copy_for(workload: Workload, model: zoo.Model, scratch: Path) -> zoo.Model:
+    return zoo.Model(shutil.copytree(model.folder, scratch / f"{model.name}-{workload.case}"))
+
+
 def exchanges(workload: Workload, model: zoo.Model) -> list[Exchange]:
+    if workload.examples:
+        return [Exchange(*example) for example in workload.examples(model)]
     cases = model.cases()
     if workload.case not in cases:
         raise zoo.ZooError(f"{model.name} has no case {workload.case!r}, only {', '.join(cases)}")

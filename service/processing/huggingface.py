@@ -129,23 +129,26 @@ def positions(files: SideFiles) -> int | None:
 # Outputs
 
 
-def pooling(files: SideFiles) -> str | None:
-    """What sentence-transformers is configured to do, if all of that can be done."""
-    if POOLING not in files:
-        return None
-    remedy = "set output.pooling (--pooling) to go without it"
+def check_embedding_steps(files: SideFiles, *, are_in_the_model: bool) -> None:
+    """Refuse whatever else sentence-transformers would do, since the vectors would differ."""
+    remedy = "leave that file out to go without it"
     for module in _modules(files):
-        if module not in ("Transformer", "Pooling", "Normalize"):
+        if not are_in_the_model and module not in ("Transformer", "Pooling", "Normalize"):
             raise _refusal("modules.json", "type", module, remedy)
     prompts = files.json(file := "config_sentence_transformers.json")
     if prompts.get("prompts", {}).get(name := prompts.get("default_prompt_name")):
         raise _refusal(file, "default_prompt_name", name, remedy)
+
+
+def pooling(files: SideFiles) -> str | None:
+    if POOLING not in files:
+        return None
     config = files.json(POOLING)
     flags = [key for key, is_on in config.items() if key.startswith("pooling_mode_") and is_on]
     named = config.get("pooling_mode", [flag.removeprefix("pooling_mode_") for flag in flags])
     modes = named if isinstance(named, list) else [named]
     if len(modes) != 1 or modes[0] not in _POOLINGS:
-        raise _refusal(POOLING, "pooling_mode", modes, remedy)
+        raise _refusal(POOLING, "pooling_mode", modes, "set output.pooling (--pooling)")
     return _POOLINGS[modes[0]]
 
 

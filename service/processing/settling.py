@@ -15,6 +15,7 @@ from service.processing.text import MASK, TOKEN_IDS, TOKEN_INPUTS, TextEncoder
 from service.store import Port, Signature
 
 _DEFAULT_TOP_K = 5
+_WHOLE_PIPELINE = "sentence_embedding"  # as an export of sentence-transformers names its result
 _POSITION_TABLE = re.compile(r"(position_embeddings?|wpe)\.weight")
 _GIVE_PROBABILITIES = {"Softmax", "Sigmoid", "ZipMap"}
 _PASS_THROUGH = {"Identity", "Cast", "Reshape", "Flatten", "Squeeze"}
@@ -178,7 +179,11 @@ def _source(given: OutputOptions, signature: Signature, ranks: Sequence[int], wh
 
 
 def _embedding(given: OutputOptions, files: SideFiles, signature: Signature) -> OutputOptions:
+    is_whole = any(port.name == _WHOLE_PIPELINE for port in signature.outputs)
+    if is_whole and not (given.pooling or given.source):
+        given = given.model_copy(update={"pooling": "none", "source": _WHOLE_PIPELINE})
     pooling = given.pooling or huggingface.pooling(files)
+    huggingface.check_embedding_steps(files, are_in_the_model=pooling == "none")
     if pooling is None:
         raise BadOptionsError("an embedding needs 'output.pooling': mean, first or none")
     source = _source(given, signature, [2, 4] if pooling == "none" else [3], f"{pooling} pooling")

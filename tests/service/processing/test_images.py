@@ -1,3 +1,4 @@
+import json
 import threading
 
 import numpy as np
@@ -5,6 +6,8 @@ import pytest
 from PIL import ExifTags, Image
 
 from service.processing import images
+from service.processing.huggingface import PREPROCESSOR, SideFiles, image_settings
+from service.processing.options import ImageOptions
 from tests.service.processing.models import COLOURS, ask, mirror, outputs, register, saved, show
 from tests.service.support import adder, assert_error
 
@@ -71,10 +74,9 @@ PICTURES = {
 
 
 @pytest.mark.parametrize("name", PICTURES)
-def test_a_picture_is_read_as_a_viewer_shows_it(client, name):
-    register(client, mirror("n, h, w, 3", "uint8"), {"image": {}})
+def test_a_picture_is_read_as_a_viewer_shows_it(name):
     file, expected = PICTURES[name]
-    assert (outputs(show(client, file))["y"] == expected).all()
+    assert (images.read_images([file], ImageOptions()) == expected).all()
 
 
 def test_side_files_alone_give_labels_for_several_images(client):
@@ -111,9 +113,10 @@ def test_side_files_alone_give_labels_for_several_images(client):
         ),
     ],
 )
-def test_each_processor_has_its_own_meaning(client, config, expected):
-    descriptor = register(client, mirror(), {}, {"preprocessor_config.json": config}).json()
-    assert expected.items() <= descriptor["processing"]["image"].items()
+def test_each_processor_has_its_own_meaning(tmp_path, config, expected):
+    (path := tmp_path / PREPROCESSOR).write_text(json.dumps(config))
+    options = ImageOptions(**image_settings(SideFiles({PREPROCESSOR: path})))
+    assert expected.items() <= options.model_dump().items()
 
 
 @pytest.mark.parametrize(
@@ -149,12 +152,12 @@ def test_wrong_images_are_refused(client):
     assert_error(show(client, saved(PHOTO)), 422, "bad_input", "no images")
 
 
-@pytest.mark.parametrize("size", [(9000, 9000), (10_000, 10_000), (60_000, 60_000), (60_000, 1)])
-def test_too_many_pixels_are_refused_before_they_are_made(client, size):
+def test_too_many_pixels_are_refused_before_they_are_made(client):
     register(client, mirror(), {"image": {"shortest_edge": 256}})
     file = bytearray(saved(plain(0, "L", (60_000, 1)), "BMP"))
-    file[18:26] = np.array(size, "<i4").tobytes()
-    assert_error(show(client, bytes(file)), 413, "too_large", "80,000,000 pixels")
+    for size in [(9000, 9000), (10_000, 10_000), (60_000, 60_000), (60_000, 1)]:
+        file[18:26] = np.array(size, "<i4").tobytes()
+        assert_error(show(client, bytes(file)), 413, "too_large", "80,000,000 pixels")
 
 
 def test_a_damaged_file_is_never_our_fault(client):

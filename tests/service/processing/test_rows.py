@@ -86,13 +86,18 @@ def test_an_activation_is_applied_once(client, body, settings, label, score):
     assert outputs(ask(client, inputs=[[0, 1]], outputs=["scores"]))["scores"].shape == (1, 2)
 
 
-def test_a_classifiers_own_classes_are_its_labels(start):
-    client = start(demo=True)
-    register(client, client.get("/models/demo/file").content, {"output": {"top_k": 2}})
-    (name,) = [each["name"] for each in client.get("/models/m").json()["inputs"]]
-    answer = outputs(ask(client, rows=[{name: [5.1, 3.5, 1.4, 0.2]}]))
-    assert answer["labels"].tolist() == [["setosa", "versicolor"]]
-    assert answer["scores"][0, 0] > 0.9
+def test_a_classifiers_own_classes_are_its_labels(client):
+    graph = model("""(float[n, 1] x) => (int64[n] label, seq(map(int64, float)) odds) {
+        label, p = ai.onnx.ml.LinearClassifier <
+            coefficients = [0.0, 1.0], intercepts = [0.0, 0.0], classlabels_ints = [7, 3],
+            post_transform = "SOFTMAX"
+        > (x)
+        odds = ai.onnx.ml.ZipMap <classlabels_int64s = [7, 3]> (p)
+    }""")
+    register(client, graph, {"output": {"top_k": 2}})
+    answer = outputs(ask(client, rows=[{"x": np.log(3)}]))
+    assert answer["labels"].tolist() == [["3", "7"]]
+    np.testing.assert_allclose(answer["scores"], [[0.75, 0.25]], rtol=1e-5)
 
 
 def test_a_conversion_comes_first_and_outlasts_a_restart(start):

@@ -7,6 +7,7 @@ import pytest
 
 from service.processing import text
 from tests.service.processing.models import (
+    MEAN_POOLING,
     TABLE,
     TOKENIZER,
     ask,
@@ -15,6 +16,7 @@ from tests.service.processing.models import (
     outputs,
     register,
     register_embedder,
+    with_weights,
 )
 from tests.service.support import adder, assert_error
 
@@ -70,6 +72,14 @@ def test_pooling_is_never_guessed(client):
     assert outputs(ask(client, text="a"))["last_hidden_state"].shape == (1, 3, 4)
     reply = register_embedder(client, {"output": {"normalize": True}})
     assert_error(reply, 422, "bad_request", "'output.pooling'")
+
+
+def test_a_model_that_pools_for_itself_is_believed(client):
+    graph = "(int64[n, t] input_ids) => (float[n, t] sentence_embedding) {"
+    model = with_weights(graph + "sentence_embedding = Cast <to = 1> (input_ids)}")
+    register_embedder(client, {}, SENTENCE_TRANSFORMERS, model)
+    assert outputs(ask(client, text="a"))["embedding"].tolist() == [[2, 4, 3]]
+    assert_error(ask(client, text=["a", "a b"]), 422, "bad_input", "'attention_mask'")
 
 
 def test_the_first_token_can_be_the_embedding(client):
@@ -139,7 +149,7 @@ def test_text_can_be_cut_at_its_start(client):
     ("options", "files", "words"),
     [
         ({}, {"pooling_config.json": {"pooling_mode_max_tokens": True}}, ["max_tokens"]),
-        ({}, {"modules.json": [{"type": "models.Dense"}]}, ["modules.json", "Dense"]),
+        (MEAN_POOLING, {"modules.json": [{"type": "models.Dense"}]}, ["modules.json", "Dense"]),
         ({}, {"modules.json": [7]}, ["side file"]),
         (
             {},
