@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import re
 import secrets
 from contextvars import ContextVar
@@ -19,10 +20,25 @@ _numbers = count(1)
 
 def begin_request(given_id: bytes | None) -> bytes:
     """The id of this task's request: the client's own if that is plain, else a new one."""
-    if given_id is None or not _SAFE_ID.fullmatch(given_id):
-        given_id = b"%b-%x" % (_PROCESS, next(_numbers))
-    _request_id.set(given_id)
-    return given_id
+    _request_id.set(request_id := plain_id(given_id) or new_id())
+    return request_id
+
+
+def plain_id(given_id: bytes | None) -> bytes | None:
+    return given_id if given_id and _SAFE_ID.fullmatch(given_id) else None
+
+
+def new_id() -> bytes:
+    return b"%b-%x" % (_PROCESS, next(_numbers))
+
+
+def _name_process() -> None:
+    """Forked workers would otherwise all give the same ids."""
+    global _PROCESS
+    _PROCESS = secrets.token_hex(4).encode()
+
+
+os.register_at_fork(after_in_child=_name_process)
 
 
 def fields(**values: object) -> dict[str, Any]:

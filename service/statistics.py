@@ -69,10 +69,10 @@ class Tally:
     # Counting each request at once would be a twentieth of a small model's time.
     _unsettled: list[float] = field(default_factory=list)
 
-    def succeeded(self, rows: int, phases: Phases) -> None:
+    def succeeded(self, rows: int, phases: Phases, requests: int = 1) -> None:
         self.rows += rows
         self.last_inference = time()
-        self._unsettled += phases
+        self._unsettled += phases * requests
         if len(self._unsettled) >= _MOST_UNSETTLED:
             self.settle()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from time import perf_counter
+from typing import Protocol
 from urllib.parse import parse_qs
 
 from starlette.requests import ClientDisconnect
@@ -10,7 +11,9 @@ from starlette.types import Message, Receive, Scope, Send
 from service.api.bodies import check_declared_length
 from service.errors import over_limit
 from service.logs import begin_request
-from service.scheduling import Answer
+from service.scheduling import Answer, Exchange
+from service.statistics import Phases
+from service.store import Version
 
 Headers = Iterable[tuple[bytes, bytes]]
 
@@ -18,12 +21,15 @@ SEND_WHOLE = "inferd.send_whole"  # in the scope, where the server is our own
 
 _FLAG = "--max-request-size"
 _ANSWER_HEADERS = (
-    b"content-length: %d\r\n"
     b"server-timing: decode;dur=%.3f, queue;dur=%.3f, run;dur=%.3f, encode;dur=%.3f\r\n"
-    b"x-request-id: %b\r\n"
     b"inferd-version: %d\r\n"
     b"inferd-batch-size: %d\r\n"
 )
+
+
+class HttpExchange(Exchange, Protocol):
+    reply_headers: Headers
+    """The protocol's own, once the reply is encoded."""
 
 
 class Call:
@@ -78,21 +84,27 @@ class Call:
 
     async def reply(self, answer: Answer, headers: Headers) -> None:
         """Send a 200. The protocol's own `headers` go unchecked, so they hold no client's text."""
-        decode, queue, run, encode = answer.phases
-        lines = _ANSWER_HEADERS % (
-            len(answer.body),
-            decode * 1e3, queue * 1e3, run * 1e3, encode * 1e3,
-            self.id,
-            answer.version.version,
-            answer.batch_size,
-        )  # fmt: skip
-        for header in headers:
-            lines += b"%b: %b\r\n" % header
+        lines = answer_lines(answer.version, answer.phases, answer.batch_size)
+        lines += request_lines(self.id, len(answer.body), headers)
         if SEND_WHOLE in self.scope and self.scope[SEND_WHOLE](self.scope, lines, answer.body):
             return
         headers = [line.partition(b": ")[::2] for line in lines.splitlines()]
         await self._send({"type": "http.response.start", "status": 200, "headers": headers})
         await self._send({"type": "http.response.body", "body": answer.body})
+
+
+def answer_lines(version: Version, phases: Phases, batch_size: int) -> bytes:
+    """The headers that the answers of one run can share."""
+    decode, queue, run, encode = phases
+    milliseconds = decode * 1e3, queue * 1e3, run * 1e3, encode * 1e3
+    return _ANSWER_HEADERS % (*milliseconds, version.version, batch_size)
+
+
+def request_lines(request_id: bytes, body_length: int, headers: Headers) -> bytes:
+    lines = b"content-length: %d\r\nx-request-id: %b\r\n" % (body_length, request_id)
+    for header in headers:
+        lines += b"%b: %b\r\n" % header
+    return lines
 
 
 def _joined(headers: Headers) -> dict[bytes, bytes]:

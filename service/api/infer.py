@@ -11,7 +11,7 @@ from python_multipart.multipart import parse_options_header
 
 from engine import Session, ValueSpec
 from service.api.bodies import BINARY_SCHEMA, documented_body
-from service.api.call import Call
+from service.api.call import Call, Headers
 from service.api.models import ModelId, Reference
 from service.codecs import FORMATS, Format, Reply, reply_format, request_format
 from service.codecs.arrays import select_outputs
@@ -28,18 +28,16 @@ from service.scheduling.exchange import RunRequest
 from service.store import Version
 
 INFER_PATH = re.compile(r"/models/([^/]+)(?:/versions/([^/]+))?/infer")
-JSON_HEADERS = [(b"content-type", JSON_TYPE.encode())]
+_TYPE_HEADERS = {name: [(b"content-type", name.encode())] for name in FORMATS}
+JSON_HEADERS = _TYPE_HEADERS[JSON_TYPE]
 
 _MULTIPART = b"multipart/form-data"
 
 
 async def answer(inference: Inference, call: Call, model_id: str, reference: str | None) -> None:
-    exchange = _Exchange(call)
+    exchange = OwnExchange(call)
     answer = await inference.answer(model_id, reference, call, exchange, exchange.prepare)
-    headers = [(b"content-type", exchange.wanted.media_type.encode())]
-    if exchange.truncated:
-        headers += truncation_headers(exchange.truncated)
-    await call.reply(answer, headers)
+    await call.reply(answer, exchange.reply_headers)
 
 
 def truncation_headers(truncated: list[bool]) -> list[tuple[bytes, bytes]]:
@@ -52,22 +50,24 @@ class _Prepared(NamedTuple):
     feeds: dict[str, Any]
 
 
-class _Exchange:
+class OwnExchange:
     __slots__ = (
         "_call",
         "_given",
+        "_has_images",
         "_names",
         "_outputs",
         "_prepared",
         "_type",
         "compresses",
+        "reply_headers",
         "timeout",
         "truncated",
         "wanted",
     )
 
+    reply_headers: Headers
     wanted: Format
-    _outputs: Sequence[ValueSpec]
 
     def __init__(self, call: Call) -> None:
         self._call = call
@@ -77,6 +77,8 @@ class _Exchange:
         self.truncated: list[bool] | None = None
         self._prepared: _Prepared | None = None
         self._names: list[str] | None = None
+        self._outputs: Sequence[ValueSpec] = []
+        self._has_images = self._type.lower().startswith((b"image/", _MULTIPART))
         self.timeout: float | None = None
         if call.scope["query_string"]:
             query = call.query()
@@ -84,7 +86,7 @@ class _Exchange:
             self.timeout = _seconds(query["timeout"][-1]) if "timeout" in query else None
 
     def prepare(self, body: bytes, version: Version, processor: Processor) -> Variant:
-        if _holds_images(self._type):
+        if self._has_images:
             feeds, names, kind = processor.pixels(self._images(body)), None, "image"
         else:
             feeds, names, kind, content = self._read(body, version, processor.inputs)
@@ -99,14 +101,17 @@ class _Exchange:
     def decode(self, body: bytes, version: Version, session: Session) -> RunRequest:
         if self._prepared and version.signature.processing:
             return self._prepared.selection.names_in_graph, self._prepared.feeds
-        if _holds_images(self._type):
+        if self._has_images:
             raise not_taken("images")
         feeds, names, kind, _ = self._read(body, version, session.inputs)
         if kind in ("text", "pairs"):
             raise not_taken("text")
-        names = self._names or names
-        self._negotiate(select_outputs(names, session.outputs) if names else session.outputs)
-        return [spec.name for spec in self._outputs] if names else None, feeds
+        if names := self._names or names:
+            self._negotiate(outputs := select_outputs(names, session.outputs))
+            return [spec.name for spec in outputs], feeds
+        if self._outputs is not session.outputs:
+            self._negotiate(session.outputs)
+        return None, feeds
 
     def _read(self, body: bytes, version: Version, inputs: Sequence[ValueSpec]) -> Decoded:
         decoded = self._given.decode(body, inputs, self._call.limit)
@@ -122,18 +127,16 @@ class _Exchange:
         return split_form(body, parameters.get(b"boundary", b""))
 
     def _negotiate(self, outputs: Sequence[ValueSpec]) -> None:
-        self._outputs = outputs
         self.wanted = reply_format(self._call.headers.get(b"accept", b""), self._given, outputs)
+        self._outputs, self.reply_headers = outputs, _TYPE_HEADERS[self.wanted.media_type]
 
     def encode(self, version: Version, values: list[Any]) -> bytes:
         if self._prepared and version.signature.processing:
             values = self._prepared.processor.finish(self._prepared.selection, values)
+            if self.truncated:
+                self.reply_headers = [*self.reply_headers, *truncation_headers(self.truncated)]
         results = list(zip(self._outputs, values, strict=True))
         return self.wanted.encode(Reply(version.id, version.version, results, self.truncated))
-
-
-def _holds_images(content_type: bytes) -> bool:
-    return content_type.lower().startswith((b"image/", _MULTIPART))
 
 
 def _seconds(text: str) -> float:

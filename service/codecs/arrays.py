@@ -10,13 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine import ValueSpec
-from service.errors import BadInputError, UnreadableError, quote, quote_all
+from service.errors import BadInputError, TooLargeError, UnreadableError, quote, quote_all
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
 Family = Literal["booleans", "integers", "floats", "complex numbers", "strings", "raw records"]
 
 MAX_RANK = 32
+# Of JSON, and of texts in any format: each may take tens of bytes, however few it came in.
+MAX_VALUES = 2**25
+
+
+def check_count(count: int, what: str, advice: str = "") -> None:
+    if count > MAX_VALUES:
+        raise TooLargeError(f"{what} is over the limit of {MAX_VALUES:,} values{advice}")
 
 
 @cache
@@ -74,7 +81,9 @@ def feeds_from(arrays: Mapping[str, Array], inputs: Sequence[ValueSpec]) -> dict
 
 def view_bytes(data: bytes | memoryview, dtype: DType, shape: Sequence[int], label: str) -> Array:
     """An array over `data`, once the header's claims are seen to agree with the bytes present."""
-    if len(shape) > MAX_RANK or any(size < 0 for size in shape):
+    if len(shape) > MAX_RANK:
+        raise UnreadableError(f"{label} has {len(shape)} axes, over the limit of {MAX_RANK}")
+    if any(size < 0 for size in shape):
         raise UnreadableError(f"{label} has the impossible shape {quote(list(shape))}")
     expected = math.prod(shape) * dtype.itemsize
     if expected != len(data):
@@ -148,6 +157,7 @@ def _convert(array: Array, dtype: DType) -> Array:
 
 
 def _to_strings(array: Array, label: str) -> Array:
+    check_count(array.size, f"the text of {label}")
     try:
         unicode = np.strings.decode(array, "utf-8") if array.dtype.kind == "S" else array
         # The way through numpy's UTF-8 type refuses code points that are not text.

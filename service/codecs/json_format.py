@@ -18,7 +18,7 @@ from service.codecs.format import (
 )
 from service.codecs.json_parsing import parse
 from service.codecs.json_reading import TENSOR_KEYS, read_value
-from service.codecs.json_writing import dumps, write_value
+from service.codecs.json_writing import check_writable, dumps, write_value
 from service.errors import BadInputError, UnreadableError, describe_invalid, quote_all
 
 _KINDS = ("inputs", "rows", "text", "pairs")
@@ -100,6 +100,7 @@ def _is_value_of(spec: ValueSpec, given: dict[str, Any], inputs: Sequence[ValueS
 
 
 def _encode(reply: Reply) -> bytes:
+    check_writable([value for _, value in reply.outputs])
     outputs = {spec.name: write_value(value) for spec, value in reply.outputs}
     document = {"model": reply.model, "version": reply.version, "outputs": outputs}
     if reply.truncated is not None:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from pydantic_core import from_json
 
-from service.codecs.arrays import MAX_RANK, Array
+from service.codecs.arrays import MAX_RANK, MAX_VALUES, Array, check_count
 
 try:
     import simdjson
@@ -42,6 +42,8 @@ class Block:
 def parse(body: bytes) -> Any:
     """The document, with some of its arrays as `Block`s. Raises ValueError if it is not JSON."""
     body = body.removeprefix(codecs.BOM_UTF8)
+    if len(body) > MAX_VALUES:
+        check_count(sum(map(body.count, b",[{")), "the JSON", "; send it in a binary format")
     if HAS_SIMDJSON and len(body) >= _MIN_BODY_BYTES:
         try:
             document, outline = _unpack(simdjson.Parser().parse(body))

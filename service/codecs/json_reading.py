@@ -27,6 +27,7 @@ _DTYPES: dict[str, DType] = {"string": np.dtype(object)} | {
     if family(dtype) in ("booleans", "integers", "floats")
 }
 _STRUCT_CODES: dict[DType, str] = {np.dtype(code): code for code in "bBhHiIqQfd"}
+_SIZE = np.dtype(np.uint32)
 # From here on, a float no longer tells neighbouring integers apart.
 _EXACT_FLOATS = 2**53
 
@@ -78,14 +79,21 @@ def _read_tensor(node: Any, dtype: DType, label: str) -> Array:
             f"{label} has the unknown dtype {_describe(name)}; "
             f"types go by numpy's names, such as {quote_all(['float32', 'int64', 'string'])}"
         )
-    array = cast(read_lists(node["data"], _DTYPES.get(name or "", dtype), label), dtype, label)
+    if name is None:
+        array = read_lists(node["data"], dtype, label)
+    else:
+        array = cast(read_lists(node["data"], _DTYPES[name], label), dtype, label)
     return array if shape is None else _reshape(array, shape, label)
 
 
 def _reshape(array: Array, shape: Any, label: str) -> Array:
+    if shape == [*array.shape] and bool not in map(type, shape):
+        return array
     if not isinstance(shape, list) or len(shape) > MAX_RANK:
         raise BadInputError(f"the shape of {label} must be a list of at most {MAX_RANK} sizes")
-    sizes = tuple(_read_elements(shape, np.dtype(np.uint32), f"the shape of {label}").tolist())
+    if not _pack(shape, _SIZE):
+        shape = _read_elements(shape, _SIZE, f"the shape of {label}").tolist()
+    sizes = tuple(shape)
     # Nested lists cannot show the sizes after a zero.
     fits = array.ndim <= 1 or array.shape == sizes[: array.ndim if array.size == 0 else None]
     try:

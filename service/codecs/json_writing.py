@@ -2,13 +2,14 @@
 
 import math
 from functools import cache
-from itertools import chain
+from itertools import accumulate, chain
+from operator import mul
 from typing import Any
 
 import numpy as np
 import orjson
 
-from service.codecs.arrays import Array, DType, family
+from service.codecs.arrays import Array, DType, check_count, family
 
 # An empty tensor costs nothing in memory, whatever its other sizes. Its JSON must not either.
 _MAX_EMPTY_LISTS = 4096
@@ -17,6 +18,19 @@ _N = ord("n")  # which no number has, and null does
 
 def dumps(document: Any) -> bytes:
     return orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def check_writable(values: list[Any]) -> None:
+    """Before anything is written, since JSON takes many times the memory of its tensors."""
+    check_count(_count(values), "the reply's JSON", "; ask for a binary format, or fewer outputs")
+
+
+def _count(value: Any) -> int:
+    """The values and the lists around them."""
+    if isinstance(value, np.ndarray):
+        count = sum(accumulate(value.shape, mul, initial=1))
+        return count if value.size else min(count, _MAX_EMPTY_LISTS)
+    return sum(map(_count, value)) if isinstance(value, list) else 1
 
 
 def write_value(value: Any) -> Any:

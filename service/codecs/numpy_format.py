@@ -13,11 +13,13 @@ from numpy.lib import format as npy
 from engine import ValueSpec
 from service.codecs.arrays import Array, feeds_from, sole_input, specs_for, view_bytes
 from service.codecs.format import NPY_TYPE, NPZ_TYPE, Decoded, Format, Reply, is_plain_tensor
-from service.errors import BadInputError, UnreadableError, over_limit, quote_all
+from service.errors import BadInputError, TooLargeError, UnreadableError, over_limit, quote_all
 
 # numpy reads a header as a Python literal, and lets that parser's exceptions through.
 _BAD_HEADER = (ValueError, TypeError, IndexError, SyntaxError, TokenError, RecursionError)
 _BAD_ARCHIVE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, OverflowError, RuntimeError)
+
+_MAX_PADDED_CHARACTERS = 2**28
 
 
 def read_npy(data: bytes, label: str) -> Array:
@@ -43,6 +45,13 @@ def read_npy(data: bytes, label: str) -> Array:
 
 
 def _write_npy(stream: IO[bytes], array: Array) -> None:
+    if array.dtype == object:
+        longest = max(map(len, array.flat), default=0)
+        if longest * array.size > _MAX_PADDED_CHARACTERS:
+            raise TooLargeError(
+                "npy pads each text to the longest, which passes the limit of "
+                f"{_MAX_PADDED_CHARACTERS:,} characters; ask for JSON"
+            )
     # Row-major always, since many readers outside numpy ignore the header's order flag.
     plain = np.asarray(array, dtype=str if array.dtype == object else None, order="C")
     npy.write_array(stream, plain, allow_pickle=False)

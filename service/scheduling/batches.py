@@ -6,6 +6,8 @@ from collections import deque
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 from engine import EngineError, Limits
 from service.cache import Entry
 from service.memory import forget_frames
@@ -14,14 +16,20 @@ from service.statistics import Tally
 
 Outcome = list[Any] | Exception
 
+# In the units of `Session.bounded_work`. Below this, a trip to a thread costs as much as the run.
+_MICROSECONDS_OF_WORK = 2_000_000
+# What takes well under a millisecond to encode, and so stays on the event loop.
+_SMALL_REPLY_ELEMENTS = 8 << 10
+
 
 class Job:
-    """One decoded request. Cancelling its `outputs` withdraws it."""
+    """One decoded request."""
 
     __slots__ = (
         "batch_size",
         "deadline",
         "entry",
+        "is_quick",
         "key",
         "outputs",
         "request",
@@ -31,27 +39,35 @@ class Job:
         "work",
     )
 
+    # From the scheduler. Cancelling `outputs` withdraws the job.
+    outputs: asyncio.Future[list[Any]]
+    deadline: float
+    batch_size: int
+    run_seconds: float
+
     def __init__(self, entry: Entry, request: RunRequest, tally: Tally) -> None:
         self.entry, self.request, self.tally = entry, request, tally
-        self.key, self.rows, self.work = entry.session.assess(request[1])
-        self.outputs: asyncio.Future[list[Any]] = asyncio.get_running_loop().create_future()
-        self.deadline, self.batch_size, self.run_seconds = math.inf, 1, 0.0
+        self.key, self.rows, work = entry.session.assess(request[1])
+        self.work = work or 0
+        self.is_quick = (
+            work is not None and work <= _MICROSECONDS_OF_WORK and entry.session.device == "cpu"
+        )
 
 
 class Batch:
     """The jobs of one run."""
 
-    def __init__(self, waiting: deque[Job], max_rows: int, enough_work: float) -> None:
+    def __init__(self, waiting: deque[Job], max_rows: int, enough_work: float = math.inf) -> None:
         """Take jobs of one session and key from the front: one, and more while they fit."""
         first = waiting.popleft()
         self.jobs, self.entry = [first], first.entry
-        self._seconds = 0.0
-        rows, work = first.rows, first.work or 0
+        self.seconds = 0.0
+        rows, work = first.rows, first.work
         while waiting and first.key is not None and work < enough_work:
             if (rows := rows + waiting[0].rows) > max_rows:
                 break
             self.jobs.append(job := waiting.popleft())
-            work += job.work or 0
+            work += job.work
 
     def run(self, limits: Limits | None) -> list[Outcome]:
         """On any thread. Never raises: each job gets its outputs or its own error."""
@@ -63,13 +79,13 @@ class Batch:
         except Exception as error:
             return [error] * len(self.jobs)
         finally:
-            self._seconds = perf_counter() - started
+            self.seconds = perf_counter() - started
 
     def deliver(self, outcomes: list[Outcome]) -> None:
         size = len(self.jobs)
         self.jobs[0].tally.runs.observe(size)
         for job, outcome in zip(self.jobs, outcomes, strict=True):
-            job.batch_size, job.run_seconds = size, self._seconds
+            job.batch_size, job.run_seconds = size, self.seconds
             if isinstance(outcome, EngineError):
                 forget_frames(outcome)
             if job.outputs.cancelled():
@@ -78,3 +94,12 @@ class Batch:
                 job.outputs.set_exception(outcome)
             else:
                 job.outputs.set_result(outcome)
+
+
+def are_small(values: list[Any]) -> bool:
+    elements = 0
+    for value in values:
+        if type(value) is not np.ndarray:
+            return False
+        elements += value.size
+    return elements <= _SMALL_REPLY_ELEMENTS

@@ -28,7 +28,10 @@ class Client(Protocol):
 
 
 class Exchange(Protocol):
-    """One request in one protocol. Its methods run on the event loop or in a thread, by size."""
+    """One request in one protocol. Its methods run on the event loop or in a thread, by size.
+
+    Once it has encoded a reply, it can serve another request with the same head.
+    """
 
     timeout: float | None
     """The client's limit in seconds, if it gave one. `decode` may set it."""

@@ -7,25 +7,23 @@ from functools import partial
 from time import perf_counter
 from typing import Any, TypeVar
 
-import numpy as np
-
 from engine import DeadlineError, DeviceLostError, DeviceMemoryError
 from service.budgets import Budgets
 from service.cache import Entry
 from service.processing import OWN, Variant
 from service.registry import Registry
-from service.scheduling.batches import Job
+from service.scheduling.batches import Job, are_small
 from service.scheduling.exchange import Answer, Client, Exchange, Prepare
 from service.scheduling.queues import Queues, Ticket
 from service.scheduling.scheduler import Scheduler
+from service.scheduling.turns import Turns
 from service.statistics import Phases
 from service.store import Version
 
 T = TypeVar("T")
 
-# What takes well under a millisecond to decode or encode, and so stays on the event loop.
+# What takes well under a millisecond to decode, and so stays on the event loop.
 SMALL_BODY_BYTES = 16 << 10
-_SMALL_REPLY_ELEMENTS = 8 << 10
 
 
 class Inference:
@@ -33,6 +31,7 @@ class Inference:
 
     def __init__(self, registry: Registry, budgets: Budgets) -> None:
         self.queues = Queues(budgets)
+        self.turns = Turns(registry, self.queues)
         self._registry = registry
         self._tallies = registry.statistics.own.versions
         self._scheduler = Scheduler(registry.cache, budgets)
@@ -99,6 +98,9 @@ class Inference:
         else:
             decoding = self._in_thread(exchange.decode, body, version, entry.session)
             request = await ticket.wait(decoding)
+        if exchange.compresses or ticket.preparing:  # then a small body can hold large tensors
+            size = sum(getattr(feed, "nbytes", 0) for feed in request[1].values())
+            ticket.count_bytes(max(size - len(body), 0))
         decoded = perf_counter()
 
         job = Job(entry, request, tally)
@@ -108,7 +110,7 @@ class Inference:
             job, values = await self._run_in_thread(job, ticket)
         ran = perf_counter()
 
-        if _are_small(values) and not exchange.compresses:
+        if are_small(values) and not exchange.compresses:
             reply = exchange.encode(version, values)
         else:
             reply = await ticket.wait(self._in_thread(exchange.encode, version, values))
@@ -135,12 +137,3 @@ class Inference:
 
     def _in_thread(self, work: Callable[..., T], *arguments: object) -> Awaitable[T]:
         return asyncio.get_running_loop().run_in_executor(self._codecs, work, *arguments)
-
-
-def _are_small(values: list[Any]) -> bool:
-    elements = 0
-    for value in values:
-        if type(value) is not np.ndarray:
-            return False
-        elements += value.size
-    return elements <= _SMALL_REPLY_ELEMENTS

@@ -21,11 +21,12 @@ class Queues:
         self.lengths: dict[str, int] = {}
         self.bytes = 0  # of their bodies, and of those still arriving
 
-    def check_room(self, model_id: str) -> int:
-        length = self.lengths.get(model_id, 0)
-        if length >= self.budgets.queue_length:
+    def room(self, model_id: str) -> int:
+        return self.budgets.queue_length - self.lengths.get(model_id, 0)
+
+    def check_room(self, model_id: str) -> None:
+        if not self.room(model_id):
             raise OverloadedError(f"the queue of model {quote(model_id)} is full (--max-queue)")
-        return length
 
 
 class Ticket:
@@ -57,7 +58,9 @@ class Ticket:
             raise OverloadedError("the queued requests hold too much memory (--max-queue-size)")
 
     def join(self, model_id: str) -> None:
-        self._queues.lengths[model_id] = self._queues.check_room(model_id) + 1
+        queues = self._queues
+        queues.check_room(model_id)
+        queues.lengths[model_id] = queues.lengths.get(model_id, 0) + 1
         self._model_id, self.arrived = model_id, perf_counter()
 
     def leave(self) -> None:

@@ -15,9 +15,8 @@ from service.budgets import Budgets
 from service.cache import Cache, Entry
 from service.scheduling.batches import Batch, Job, Outcome
 
-# In the units of `Session.bounded_work`. Below this, a trip to a thread costs as much as the run.
-_MICROSECONDS_OF_WORK = 2_000_000
-# Past this, a larger batch makes a CPU no faster, and only keeps its first request waiting.
+# In the units of `Session.bounded_work`. Past this, a larger batch makes a CPU no faster, and only
+# keeps its first request waiting.
 _ENOUGH_WORK_FOR_A_CPU = 10_000_000_000
 # How many models may run at once, beyond the cores, before they have to take turns.
 _MODELS_AT_ONCE = 32
@@ -40,7 +39,6 @@ class Scheduler:
     def __init__(self, cache: Cache, budgets: Budgets) -> None:
         self._cache = cache
         self._budgets = budgets
-        self._enough_work = _ENOUGH_WORK_FOR_A_CPU if budgets.device == "cpu" else math.inf
         self._max_running = budgets.runs + _MODELS_AT_ONCE
         self._threads = ThreadPoolExecutor(self._max_running, thread_name_prefix="inferd-run")
         self._running = 0
@@ -49,8 +47,9 @@ class Scheduler:
 
     def run_on_loop(self, job: Job) -> bool:
         """Run the job with the others of this turn of the loop, if it is sure to be quick."""
-        if job.work is None or job.work > _MICROSECONDS_OF_WORK or self._budgets.device != "cpu":
+        if not job.is_quick:
             return False
+        job.outputs = asyncio.get_running_loop().create_future()
         if not self._this_turn:
             job.outputs.get_loop().call_soon(self._end_turn)
         if waiting := self._this_turn.get(group := (job.entry, job.key)):
@@ -63,11 +62,12 @@ class Scheduler:
         groups, self._this_turn = self._this_turn, {}
         for waiting in groups.values():
             while waiting:
-                batch = Batch(waiting, self._budgets.batch_rows, self._enough_work)
+                batch = Batch(waiting, self._budgets.batch_rows)
                 batch.deliver(batch.run(None))
 
     def run_in_thread(self, job: Job) -> None:
         """Run the job now if its session is free, and else with whatever queues meanwhile."""
+        job.outputs = asyncio.get_running_loop().create_future()
         lane = self._lanes.setdefault(job.entry, _Lane())
         lane.waiting.setdefault(job.key, deque()).append(job)
         self._start_runs()
@@ -103,7 +103,9 @@ class Scheduler:
 
     def _start(self, lane: _Lane, key: Hashable) -> None:
         waiting = lane.waiting.pop(key)
-        batch = Batch(waiting, self._budgets.batch_rows, self._enough_work)
+        is_cpu = waiting[0].entry.session.device == "cpu"
+        enough_work = _ENOUGH_WORK_FOR_A_CPU if is_cpu else math.inf
+        batch = Batch(waiting, self._budgets.batch_rows, enough_work)
         # What is left goes to the back, among keys and among lanes.
         if waiting:
             lane.waiting[key] = waiting

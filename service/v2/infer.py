@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from engine import Session, ValueSpec
-from service.api.call import Call
+from service.api.call import Call, Headers
 from service.codecs.arrays import Array, cast, family, select_outputs, specs_for
 from service.codecs.json_reading import read_lists
-from service.codecs.json_writing import dumps, write_data
+from service.codecs.json_writing import check_writable, dumps, write_data
 from service.errors import BadInputError, UnreadableError, quote, quote_all
 from service.scheduling import Inference
 from service.scheduling.exchange import RunRequest
@@ -28,7 +28,7 @@ _JSON_HEADERS = [(b"content-type", b"application/json")]
 
 
 async def answer(inference: Inference, call: Call, model_id: str, reference: str | None) -> None:
-    exchange = _Exchange(call)
+    exchange = V2Exchange(call)
     answer = await inference.answer(model_id, reference, call, exchange)
     await call.reply(answer, exchange.reply_headers)
 
@@ -39,7 +39,7 @@ class _Wanted(NamedTuple):
     classes: int = 0
 
 
-class _Exchange:
+class V2Exchange:
     __slots__ = (
         "_call",
         "_id",
@@ -57,7 +57,7 @@ class _Exchange:
         accepted = call.headers.get(b"accept-encoding")
         self._reply_encoding = accepted if accepted in (b"gzip", b"deflate") else None
         self.compresses = bool(self._reply_encoding) or b"content-encoding" in call.headers
-        self.reply_headers = _JSON_HEADERS
+        self.reply_headers: Headers = _JSON_HEADERS
         self.timeout: float | None = None
 
     def decode(self, body: bytes, version: Version, session: Session) -> RunRequest:
@@ -84,7 +84,7 @@ class _Exchange:
         return [wanted.name for wanted in self._wanted], feeds
 
     def encode(self, version: Version, values: list[Any]) -> bytes:
-        outputs, blobs = [], []
+        outputs, blobs, in_json, self.reply_headers = [], [], [], _JSON_HEADERS
         for wanted, value in zip(self._wanted, values, strict=True):
             array = _presented(value, wanted, self._interface)
             output: dict[str, Any] = {
@@ -96,7 +96,9 @@ class _Exchange:
                 blobs.append(tensors.to_bytes(array))
                 output["parameters"] = {"binary_data_size": len(blobs[-1])}
             else:
-                output["data"] = write_data(array.ravel(), quote=b"")
+                in_json.append(array.ravel())
+                check_writable(in_json)
+                output["data"] = write_data(in_json[-1], quote=b"")
             outputs.append(output)
         reply = {"model_name": version.id, "model_version": str(version.version)}
         if self._id is not None:

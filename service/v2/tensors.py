@@ -7,7 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from service.codecs.arrays import Array, DType, family, view_bytes
+from service.codecs.arrays import Array, DType, check_count, family, view_bytes
 from service.errors import BadInputError, UnreadableError
 
 DTYPES: dict[str, DType] = {
@@ -26,6 +26,7 @@ _LENGTH_BYTES = 4
 def from_bytes(data: memoryview, dtype: DType, shape: Sequence[int], label: str) -> Array:
     if not dtype.hasobject:
         return np.require(view_bytes(data, dtype, shape, label), requirements="A")
+    check_count(math.prod(shape), f"the text of {label}")
     texts, end = [], 0
     for _ in range(math.prod(shape)):
         start = end + _LENGTH_BYTES
@@ -63,6 +64,9 @@ def to_bytes(array: Array) -> bytes | memoryview:
 def classify(scores: Array, count: int, labels: Sequence[Any], *, batched: bool) -> Array:
     """`score:index[:label]` for the best of each row, or of the whole tensor if it has no rows."""
     rows = scores.shape[:1] if batched else ()
+    check_count(
+        max(math.prod(rows), min(math.prod(rows) * count, scores.size)), "the classification"
+    )
     table = scores.reshape(math.prod(rows), math.prod(scores.shape[len(rows) :]))
     # Both reverse the order of every value, so ties keep the lower index and NaN comes last.
     reversed_order = -table.astype(np.float64) if family(table.dtype) == "floats" else ~table

@@ -1,55 +1,95 @@
-"""uvicorn's HTTP connection, with a way to send a whole reply in one step.
+"""One client's connection. It offers small inference requests to `Express`, ahead of the parser.
 
-ASGI sends the head and the body apart. For a small model, the second system call, the checks of
-each header and a new idle timer for each reply cost more than the run.
+Bytes that are not answered that way reach uvicorn's parser just as they came, and so the ASGI app.
 """
 
-import asyncio
+from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from service.api.call import SEND_WHOLE, HttpExchange
+from service.workers.express import Express
+from service.workers.heads import Head
+from service.workers.stalls import WatchedConnection
 
-from service.api.call import SEND_WHOLE
+_LONGEST_HEAD = 4096  # that is worth remembering
 
 
-class Connection(HttpToolsProtocol):
-    _idle_timer: asyncio.TimerHandle | None = None
-    _last_reply = 0.0
-    _common_headers: list[tuple[bytes, bytes]] | None = None  # uvicorn renews them each second
+class Connection(WatchedConnection):
+    # The request that waits for the end of the turn
+    head: Head = None  # type: ignore[assignment]
+    body: bytes
+    exchange: HttpExchange
+
+    def __init__(self, express: Express, **for_uvicorn: Any) -> None:
+        super().__init__(**for_uvicorn)
+        self._express = express
+        self._unparsed = b""
+        self._joined_bytes = 0  # how many of those are the request that waits
+        self._common_headers: list[tuple[bytes, bytes]] | None = None
+
+    def data_received(self, data: bytes) -> None:
+        self._unparsed = data = self._unparsed + data
+        if self._joined_bytes:
+            return None
+        is_free = not (self.receiving or self.flow.write_paused) and (
+            self.cycle is None or self.cycle.response_complete
+        )
+        if is_free and self._express.is_open and data.startswith(b"POST "):
+            end = data.find(b"\r\n\r\n", 0, _LONGEST_HEAD)
+            if end > 0 and (head := self._express.read_head(self.server, data[:end])):
+                body = data[end + 4 :]
+                if len(body) == head.body_length:
+                    if head is not self.head:
+                        self.head, self.exchange = head, head.new_exchange(head.call)
+                    self.body, self._joined_bytes = body, len(data)
+                    return self._express.join(self)
+                if not body:  # many clients write it separately
+                    return None
+        return self._parse()
+
+    def send_answer(self, header_lines: bytes, body: bytes) -> None:
+        if self._joined_bytes:
+            self.requests += 1
+            self._unparsed = self._unparsed[self._joined_bytes :]
+            self._send(header_lines, body)
+
+    def resume(self) -> None:
+        self._joined_bytes = 0
+        if self._unparsed:
+            self._parse()
+
+    def _parse(self) -> None:
+        data, self._unparsed = self._unparsed, b""
+        if not self.transport.is_closing():
+            super().data_received(data)
+
+    def _send(self, header_lines: bytes, body: bytes) -> None:
+        """A 200 in one system call. ASGI sends the head and the body apart."""
+        if (common := self.server_state.default_headers) is not self._common_headers:
+            self._common_headers = common  # which uvicorn renews each second, for the date
+            self._start = b"HTTP/1.1 200 OK\r\n" + b"".join(b"%b: %b\r\n" % each for each in common)
+        if not self.transport.is_closing():
+            self.transport.writelines([self._start + header_lines + b"\r\n", body])
 
     def on_headers_complete(self) -> None:
         super().on_headers_complete()
         self.scope[SEND_WHOLE] = self._send_whole  # type: ignore[literal-required]
 
     def _send_whole(self, scope: object, header_lines: bytes, body: bytes) -> bool:
-        """Send a 200. Says False, and leaves it to ASGI, if the connection needs special care."""
+        """For the app. Says False, and leaves it to ASGI, if the connection needs special care."""
         cycle = self.cycle  # the latest request's, which is another's if they are pipelined
-        is_plain = cycle.scope is scope and cycle.keep_alive
-        if not is_plain or cycle.disconnected or self.flow.write_paused:
+        if cycle.scope is not scope or not cycle.keep_alive or self.flow.write_paused:
             return False
-        if cycle.default_headers is not self._common_headers:
-            self._common_headers = cycle.default_headers
-            lines = (b"%b: %b\r\n" % header for header in cycle.default_headers)
-            self._head = b"".join([b"HTTP/1.1 200 OK\r\n", *lines])
-        self.transport.writelines([self._head + header_lines + b"\r\n", body])
+        self._send(header_lines, body)
         cycle.response_started = cycle.response_complete = True
-        if self.flow.read_paused:
-            self.flow.resume_reading()
-        self._last_reply = self.loop.time()
-        if self._idle_timer is None:
-            self._close_if_idle()
+        self.flow.resume_reading()
         return True
 
-    def _close_if_idle(self) -> None:
-        self._idle_timer = None
-        if self.timeout_keep_alive_task or not self.cycle.response_complete:
-            return  # whoever sends the latest reply sets a timer
-        left = self._last_reply + self.timeout_keep_alive - self.loop.time()
-        if left > 0:
-            self._idle_timer = self.loop.call_later(left, self._close_if_idle)
-        else:
-            self.transport.close()
+    def watch(self, elapsed: float, limit: float) -> str | None:
+        if not self._joined_bytes:
+            self.resume()  # with a head whose body is slow to follow
+        return super().watch(elapsed, limit)
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        if self._idle_timer:
-            self._idle_timer.cancel()
-        super().connection_lost(exc)
+    def shutdown(self) -> None:
+        """The app answers any request that has begun, and then closes the connection."""
+        self.resume()
+        super().shutdown()

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import uvicorn
 import uvloop
@@ -17,15 +17,19 @@ from threadpoolctl import threadpool_limits
 
 from engine import MemoryBudget
 from service.app import App
+from service.isolation import FORK_SERVER
 from service.memory import use_one_heap
 from service.setup import Setup
 from service.workers.board import Board
 from service.workers.channel import Channel
 from service.workers.connection import Connection
+from service.workers.express import Express
 from service.workers.peers import Arguments, Peers, T
 
 # Longer than proxies and clients keep a connection, so that they are the ones to close it.
 _IDLE_SECONDS = 75
+_TICK_SECONDS = 0.1  # uvicorn's
+_TICKS_BETWEEN_WATCHES = 5
 # While another thread computes in Python, the event loop waits this long after each system call.
 _GIL_SECONDS = 0.0002
 # The requests of one turn pass the usual threshold, only to be freed in the next.
@@ -76,11 +80,10 @@ async def heartbeat() -> None:
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, app: App, connections: socket.socket) -> None:
+    def __init__(self, app: App, post: Post) -> None:
         super().__init__(
             uvicorn.Config(
                 app,
-                http=Connection,
                 log_config=None,
                 access_log=False,
                 proxy_headers=False,
@@ -91,7 +94,8 @@ class _Server(uvicorn.Server):
                 ws="none",
             )
         )
-        self._app, self._connections = app, connections
+        self._app, self._connections = app, post.connections
+        self._express = Express(app, post.setup.access)
         self._adopting: set[asyncio.Task[Any]] = set()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -102,8 +106,9 @@ class _Server(uvicorn.Server):
     def _adopt_connections(self) -> None:
         loop = asyncio.get_running_loop()
         new_protocol = partial(
-            self.config.http_protocol_class,
-            config=self.config,  # type: ignore[call-arg]
+            Connection,
+            self._express,
+            config=self.config,
             server_state=self.server_state,
             app_state=self.lifespan.state,
         )
@@ -117,8 +122,16 @@ class _Server(uvicorn.Server):
                     task.add_done_callback(self._adopting.discard)
 
     async def on_tick(self, counter: int) -> bool:
+        if counter % _TICKS_BETWEEN_WATCHES == 0:
+            self._watch_connections()
         # Only a new process can use the device again, and the supervisor will start one.
         return await super().on_tick(counter) or self._app.registry.device_fault is not None
+
+    def _watch_connections(self) -> None:
+        elapsed, limit = _TICKS_BETWEEN_WATCHES * _TICK_SECONDS, self._app.settings.stall_timeout
+        for connection in cast(list[Connection], [*self.server_state.connections]):
+            if code := connection.watch(elapsed, limit):
+                self._app.registry.statistics.own.errors[code] += 1
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Refuse further connections, and let those already handed over send their request."""
@@ -133,6 +146,7 @@ def work(post: Post) -> None:
     """The whole life of a worker's process."""
     use_one_heap()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    FORK_SERVER.start_by_forking()
     sys.setswitchinterval(_GIL_SECONDS)
     post.board.share_cores(post.number, post.setup.threads)
     # BLAS cannot see the other runs as the engine's threads do, so it keeps to this worker's part.
@@ -155,5 +169,5 @@ async def _serve(post: Post) -> None:
             await colleagues.channel.call("ready")
 
     reporting = asyncio.create_task(report())
-    await _Server(app, post.connections).serve()
+    await _Server(app, post).serve()
     reporting.cancel()
