@@ -1,6 +1,7 @@
 """`inferd verify`."""
 
 import math
+import os
 from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
@@ -54,6 +55,7 @@ def _ask_onnxruntime(
     path: Path, threads: int, feeds: dict[str, Any]
 ) -> tuple[Callable[[], list[Any]], list[Any]]:
     """A call that runs the model, and its answer."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it reports usage once imported
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

@@ -108,14 +108,14 @@ def wait_for(condition):
 
 
 @contextmanager
-def server_process(store, *arguments, variables=None):
+def server_process(store, *arguments, variables=None, cwd=ROOT, module="service"):
     """A real `inferd serve` on a free loopback port. Yields a client with a `process`."""
     log = store.parent / f"server-{time.monotonic_ns()}.log"
-    command = [sys.executable, "-m", "service", "serve", "--port=0", f"--store={store}", *arguments]
+    command = [sys.executable, "-m", module, "serve", "--port=0", f"--store={store}", *arguments]
     environment = os.environ | (variables or {})
     with (
         log.open("w") as output,
-        subprocess.Popen(command, cwd=ROOT, env=environment, stderr=output) as process,
+        subprocess.Popen(command, cwd=cwd, env=environment, stderr=output) as process,
     ):
 
         def announced_url():
