@@ -3,7 +3,7 @@ RUN python -m venv /opt/inferd
 COPY pyproject.toml README.md /src/
 COPY engine /src/engine
 COPY service /src/service
-RUN /opt/inferd/bin/pip install --no-cache-dir /src
+RUN /opt/inferd/bin/pip install --no-cache-dir "/src[s3]"
 
 # CUDA's libraries come as wheels, and the container runtime brings the driver.
 FROM build AS build-cuda
@@ -12,11 +12,13 @@ RUN /opt/inferd/bin/pip install --no-cache-dir "/src[$CUDA]"
 
 FROM python:3.13-slim AS base
 RUN useradd --uid 10001 --create-home inferd && install -d -o inferd -g inferd /data
+# It writes only under /data and /tmp, so the root can be read-only.
 ENV PATH=/opt/inferd/bin:$PATH \
     INFERD_HOST=0.0.0.0 \
     INFERD_PORT=8000 \
     INFERD_STORE=/data \
-    INFERD_CACHE_DIR=/data/compiled
+    INFERD_CACHE_DIR=/data/compiled \
+    XDG_CACHE_HOME=/data/cache
 # By number, so that Kubernetes can verify runAsNonRoot.
 USER 10001
 VOLUME /data

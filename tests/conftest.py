@@ -16,4 +16,5 @@ def pytest_addoption(parser):
     parser.addoption("--bodies", type=int, default=1200, help="how many test_bodies.py mutates")
     parser.addoption("--examples", type=int, default=3, help="for each route, in test_schema.py")
     parser.addoption("--gpu", action="store_true", help="run tests/engine/cuda on a real GPU")
+    parser.addoption("--image-python", metavar="DIR", help="check the Dockerfile on this Python")
     parser.addoption("--kills", type=int, default=2, help="how often test_kills.py kills a server")
