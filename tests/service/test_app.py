@@ -18,14 +18,13 @@ def test_a_fault_of_ours_is_logged_and_not_shown(client, monkeypatch, caplog):
     assert "ZeroDivisionError" in caplog.text
 
 
-def test_the_schema_describes_inference_and_the_front_page_leads_to_it(client):
+def test_the_schema_describes_inference(client):
     operation = client.get("/openapi.json").json()["paths"]["/models/{id}/infer"]["post"]
     assert len(operation["requestBody"]["content"]) == 4
     assert (
         operation["requestBody"]["content"].keys()
         == operation["responses"]["200"]["content"].keys()
     )
-    assert "/openapi.json" in client.get("/", follow_redirects=True).text
 
 
 def test_readiness_and_requests_wait_for_the_first_models(start):

@@ -8,17 +8,25 @@ import { modelPage } from "./model.js";
 import { overviewPage } from "./overview.js";
 import { upload, watchForDrops } from "./upload.js";
 
+const SAMPLES_BETWEEN_LISTINGS = 5;
+
 const main = document.querySelector("main");
 const byId = (id) => document.getElementById(id);
 
 let models = [];
 let page = {};
 let renderings = 0;
+let samplesTaken = 0;
 
 /** Go to a page by its path, or with none, show this one afresh. */
 function show(path) {
   if (path === undefined || location.hash === `#/${path}`) render();
   else location.hash = `#/${path}`;
+}
+
+function address() {
+  const pattern = /^#\/models\/(?<id>[^/]+)(\/versions\/(?<version>.+))?$/;
+  return location.hash.match(pattern)?.groups ?? {};
 }
 
 async function add(files = [], suggestedId = "") {
@@ -32,7 +40,7 @@ async function enterKey() {
 
 async function render() {
   const rendering = ++renderings;
-  const [, id, version] = location.hash.match(/^#\/models\/([^/]+)(?:\/versions\/(.+))?$/) ?? [];
+  const { id, version } = address();
   let next;
   try {
     [{ models }] = await Promise.all([get("models"), sample()]);
@@ -46,6 +54,7 @@ async function render() {
   document.title = `${page.title} · inferd`;
   byId("offline").hidden = true;
   listModels(id);
+  byId("models").querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
   fill(main, page.content);
   page.tick?.();
   if (rendering > 1) main.focus({ preventScroll: true });
@@ -59,7 +68,6 @@ function listModels(currentId) {
   );
   const heading = models.length > 0 && h("h2", "Models");
   fill(byId("models"), link("", !currentId, "Overview"), heading, links);
-  byId("models").querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
 }
 
 function failurePage(error) {
@@ -74,11 +82,21 @@ function failurePage(error) {
   return { title, content: h("section.empty", h("h1", title), content) };
 }
 
+/** Others may add and delete models. A model's page stays, so that nothing typed there is lost. */
+async function followChanges() {
+  const before = JSON.stringify(models);
+  ({ models } = await get("models"));
+  if (JSON.stringify(models) === before) return;
+  if (address().id) listModels(address().id);
+  else await render();
+}
+
 async function keepLive() {
   if (page.tick && !document.hidden) {
     try {
       await sample();
       page.tick?.();
+      if (++samplesTaken % SAMPLES_BETWEEN_LISTINGS === 0) await followChanges();
       byId("offline").hidden = true;
     } catch (error) {
       if (error.status === 401) await render();

@@ -5,7 +5,8 @@ import { button, h, save } from "./dom.js";
 import * as format from "./format.js";
 
 const LONGEST_PARSED = 8 << 20; // characters; more would freeze the page
-const ITEMS_SHOWN = 5;
+const COLUMNS_SHOWN = 5;
+const ITEMS_OF_A_SOLE_ROW = 20;
 const ROWS_SHOWN = 4;
 const LABELS_SHOWN = 10;
 
@@ -43,7 +44,7 @@ function tensors(outputs, model) {
     return h(
       "div.output",
       h("header", h("code", name), type),
-      isRanked ? ranking(classes, value.data[0]) : h("pre", preview(value)),
+      isRanked ? ranking(classes, value.data[0]) : values(value),
     );
   });
 }
@@ -63,13 +64,20 @@ function ranking(labels, scores) {
   return h("ol.ranking", rows);
 }
 
+function values(value) {
+  const isSoleRow = value?.shape?.slice(0, -1).every((size) => size === 1);
+  if (isSoleRow) return h("pre", preview(value, ITEMS_OF_A_SOLE_ROW));
+  return h("pre.rows", preview(value, COLUMNS_SHOWN));
+}
+
 /** The first few items along each axis, with floats rounded so that their columns line up. */
-function preview(value, indent = " ", areFloats = false) {
-  if (value?.shape) return preview(value.data, indent, value.dtype.includes("float"));
+function preview(value, columns, indent = " ", areFloats = false) {
+  if (value?.shape) return preview(value.data, columns, indent, value.dtype.includes("float"));
   if (!Array.isArray(value)) return scalar(value, areFloats);
   const isNested = typeof value[0] === "object";
-  const limit = isNested ? ROWS_SHOWN : ITEMS_SHOWN;
-  const items = value.slice(0, limit).map((item) => preview(item, `${indent} `, areFloats));
+  const limit = isNested ? ROWS_SHOWN : columns;
+  const inner = (item) => preview(item, columns, `${indent} `, areFloats);
+  const items = value.slice(0, limit).map(inner);
   if (value.length > limit) items.push("…");
   return `[${items.join(isNested ? `,\n${indent}` : ", ")}]`;
 }
