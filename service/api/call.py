@@ -1,5 +1,6 @@
 """One HTTP request and its reply, at a fraction of the cost of Starlette's classes."""
 
+import io
 from collections.abc import Callable, Iterable
 from time import perf_counter
 from typing import Protocol
@@ -9,6 +10,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
 from service.api.bodies import check_declared_length
+from service.codecs.format import whole
 from service.errors import over_limit
 from service.logs import begin_request
 from service.scheduling import Answer, Exchange
@@ -60,14 +62,13 @@ class Call:
 
     async def read_body(self, count: Callable[[int], None]) -> bytes:
         check_declared_length(self.headers.get(b"content-length", b""), self.limit, _FLAG)
-        chunks, size = [], 0
+        body = io.BytesIO()  # which grows in place, and hands over its bytes with no copy
         while (message := await self._receive())["type"] != "http.disconnect":
-            chunks.append(chunk := message.get("body", b""))
-            size += len(chunk)
-            if size > self.limit:
+            body.write(chunk := message.get("body", b""))
+            if body.tell() > self.limit:
                 raise over_limit("the body", self.limit, _FLAG)
             if not message.get("more_body"):
-                return b"".join(chunks)
+                return body.getvalue()
             count(len(chunk))
         raise ClientDisconnect
 
@@ -85,12 +86,13 @@ class Call:
     async def reply(self, answer: Answer, headers: Headers) -> None:
         """Send a 200. The protocol's own `headers` go unchecked, so they hold no client's text."""
         lines = answer_lines(answer.version, answer.phases, answer.batch_size)
-        lines += request_lines(self.id, len(answer.body), headers)
-        if SEND_WHOLE in self.scope and self.scope[SEND_WHOLE](self.scope, lines, answer.body):
+        pieces = [answer.body] if isinstance(answer.body, bytes) else answer.body
+        lines += request_lines(self.id, sum(map(len, pieces)), headers)
+        if SEND_WHOLE in self.scope and self.scope[SEND_WHOLE](self.scope, lines, pieces):
             return
         headers = [line.partition(b": ")[::2] for line in lines.splitlines()]
         await self._send({"type": "http.response.start", "status": 200, "headers": headers})
-        await self._send({"type": "http.response.body", "body": answer.body})
+        await self._send({"type": "http.response.body", "body": whole(answer.body)})
 
 
 def answer_lines(version: Version, phases: Phases, batch_size: int) -> bytes:

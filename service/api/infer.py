@@ -15,7 +15,7 @@ from service.api.call import Call, Headers
 from service.api.models import ModelId, Reference
 from service.codecs import FORMATS, Format, Reply, reply_format, request_format
 from service.codecs.arrays import select_outputs
-from service.codecs.format import JSON_TYPE, Decoded
+from service.codecs.format import JSON_TYPE, Body, Decoded
 from service.codecs.json_format import InferRequest
 from service.errors import BadRequestError, quote
 from service.processing import Processor, Variant
@@ -130,7 +130,7 @@ class OwnExchange:
         self.wanted = reply_format(self._call.headers.get(b"accept", b""), self._given, outputs)
         self._outputs, self.reply_headers = outputs, _TYPE_HEADERS[self.wanted.media_type]
 
-    def encode(self, version: Version, values: list[Any]) -> bytes:
+    def encode(self, version: Version, values: list[Any]) -> Body:
         if self._prepared and version.signature.processing:
             values = self._prepared.processor.finish(self._prepared.selection, values)
             if self.truncated:

@@ -17,6 +17,7 @@ DType = np.dtype[Any]
 Family = Literal["booleans", "integers", "floats", "complex numbers", "strings", "raw records"]
 
 MAX_RANK = 32
+_SMALL_REPLY_ELEMENTS = 8 << 10
 # Of JSON, and of texts in any format: each may take tens of bytes, however few it came in.
 MAX_VALUES = 2**25
 
@@ -24,6 +25,16 @@ MAX_VALUES = 2**25
 def check_count(count: int, what: str, advice: str = "") -> None:
     if count > MAX_VALUES:
         raise TooLargeError(f"{what} is over the limit of {MAX_VALUES:,} values{advice}")
+
+
+def are_small(values: list[Any]) -> bool:
+    """Whether these outputs take well under a millisecond to encode."""
+    elements = 0
+    for value in values:
+        if type(value) is not np.ndarray:
+            return False
+        elements += value.size
+    return elements <= _SMALL_REPLY_ELEMENTS
 
 
 @cache
@@ -96,6 +107,11 @@ def view_bytes(data: bytes | memoryview, dtype: DType, shape: Sequence[int], lab
         raise UnreadableError(f"{label} is not a readable tensor: {error}") from None
     # Kernels count on a boolean being the byte 0 or 1.
     return np.asarray(array.view(np.uint8) != 0) if dtype.kind == "b" else array
+
+
+def raw_bytes(array: Array) -> memoryview:
+    """In row-major order. An array that is laid out so is not copied."""
+    return array.ravel().view(np.uint8).data
 
 
 def cast(array: Array, dtype: DType, label: str) -> Array:

@@ -12,6 +12,21 @@ NPZ_TYPE = "application/x-npz"
 SAFETENSORS_TYPE = "application/x-safetensors"
 
 
+# A long one may be in pieces, which are sent from the tensors' own memory.
+Pieces = Sequence[bytes | memoryview]
+Body = bytes | Pieces
+
+_WORTH_A_COPY = 64 << 10
+
+
+def body_of(pieces: Pieces) -> Body:
+    return b"".join(pieces) if sum(map(len, pieces)) <= _WORTH_A_COPY else pieces
+
+
+def whole(body: Body) -> bytes:
+    return body if isinstance(body, bytes) else b"".join(body)
+
+
 class Decoded(NamedTuple):
     feeds: dict[str, Any]
     outputs: list[str] | None = None  # where the body itself chooses them
@@ -32,7 +47,7 @@ class Format:
     media_type: str
     # Takes the body, the model's inputs, and the most bytes that the body may expand to.
     decode: Callable[[bytes, Sequence[ValueSpec], int], Decoded]
-    encode: Callable[[Reply], bytes]
+    encode: Callable[[Reply], Body]
     holds: Callable[[ValueSpec], bool]
     holds_several: bool = True
     compresses: bool = False

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import orjson
 
-from service.codecs.arrays import Array, DType, check_count, family
+from service.codecs.arrays import Array, DType, are_small, check_count, family
 
 # An empty tensor costs nothing in memory, whatever its other sizes. Its JSON must not either.
 _MAX_EMPTY_LISTS = 4096
+_VALUES_AT_ONCE = 1 << 16
 _N = ord("n")  # which no number has, and null does
 
 
@@ -22,7 +23,9 @@ def dumps(document: Any) -> bytes:
 
 def check_writable(values: list[Any]) -> None:
     """Before anything is written, since JSON takes many times the memory of its tensors."""
-    check_count(_count(values), "the reply's JSON", "; ask for a binary format, or fewer outputs")
+    if not are_small(values):
+        advice = "; ask for a binary format, or fewer outputs"
+        check_count(_count(values), "the reply's JSON", advice)
 
 
 def _count(value: Any) -> int:
@@ -54,6 +57,8 @@ def write_data(array: Array, quote: bytes = b'"') -> Any:
     if array.size == 0:
         lists = math.prod(array.shape[: array.shape.index(0)])
         return array.tolist() if lists <= _MAX_EMPTY_LISTS else []
+    if array.size > _VALUES_AT_ONCE and not array.dtype.hasobject:
+        return _write_in_slices(array, quote)
     match family(array.dtype):
         case "strings":
             return array.tolist()
@@ -63,6 +68,18 @@ def write_data(array: Array, quote: bytes = b'"') -> Any:
             return _for_orjson(array.astype(np.int8))
         case _:
             return _for_orjson(array)
+
+
+def _write_in_slices(array: Array, quote: bytes) -> Any:
+    """orjson holds the GIL until it is done, and between slices other threads get their turn."""
+    rows = _VALUES_AT_ONCE * len(array) // array.size
+    if not rows:
+        return [write_data(row, quote) for row in array]
+    pieces: list[bytes | memoryview] = []
+    for start in range(0, len(array), rows):
+        text = dumps(write_data(array[start : start + rows], quote))
+        pieces += [b"," if start else b"[", memoryview(text)[1:-1]]
+    return orjson.Fragment(b"".join([*pieces, b"]"]))
 
 
 def _for_orjson(array: Array) -> Any:

@@ -5,14 +5,23 @@ import zipfile
 import zlib
 from collections.abc import Sequence
 from tokenize import TokenError
-from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
 
 from engine import ValueSpec
-from service.codecs.arrays import Array, feeds_from, sole_input, specs_for, view_bytes
-from service.codecs.format import NPY_TYPE, NPZ_TYPE, Decoded, Format, Reply, is_plain_tensor
+from service.codecs.arrays import Array, feeds_from, raw_bytes, sole_input, specs_for, view_bytes
+from service.codecs.format import (
+    NPY_TYPE,
+    NPZ_TYPE,
+    Body,
+    Decoded,
+    Format,
+    Pieces,
+    Reply,
+    body_of,
+    is_plain_tensor,
+)
 from service.errors import BadInputError, TooLargeError, UnreadableError, over_limit, quote_all
 
 # numpy reads a header as a Python literal, and lets that parser's exceptions through.
@@ -44,7 +53,7 @@ def read_npy(data: bytes, label: str) -> Array:
     return array.T if column_major else array
 
 
-def _write_npy(stream: IO[bytes], array: Array) -> None:
+def _npy_pieces(array: Array) -> Pieces:
     if array.dtype == object:
         longest = max(map(len, array.flat), default=0)
         if longest * array.size > _MAX_PADDED_CHARACTERS:
@@ -54,7 +63,8 @@ def _write_npy(stream: IO[bytes], array: Array) -> None:
             )
     # Row-major always, since many readers outside numpy ignore the header's order flag.
     plain = np.asarray(array, dtype=str if array.dtype == object else None, order="C")
-    npy.write_array(stream, plain, allow_pickle=False)
+    npy.write_array_header_1_0(header := io.BytesIO(), npy.header_data_from_array_1_0(plain))
+    return [header.getvalue(), raw_bytes(plain)]
 
 
 def _decode_npy(body: bytes, inputs: Sequence[ValueSpec], limit: int) -> Decoded:
@@ -67,10 +77,8 @@ def _decode_npy(body: bytes, inputs: Sequence[ValueSpec], limit: int) -> Decoded
     return Decoded(feeds_from({spec.name: read_npy(body, "the body")}, inputs))
 
 
-def _encode_npy(reply: Reply) -> bytes:
-    stream = io.BytesIO()
-    _write_npy(stream, reply.outputs[0][1])
-    return stream.getvalue()
+def _encode_npy(reply: Reply) -> Body:
+    return body_of(_npy_pieces(reply.outputs[0][1]))
 
 
 def _decode_npz(body: bytes, inputs: Sequence[ValueSpec], limit: int) -> Decoded:
@@ -103,7 +111,7 @@ def _encode_npz(reply: Reply) -> bytes:
     with zipfile.ZipFile(stream, "w") as archive:
         for spec, array in reply.outputs:
             with archive.open(f"{spec.name}.npy", "w", force_zip64=True) as member:
-                _write_npy(member, array)
+                member.writelines(_npy_pieces(array))
     return stream.getvalue()
 
 

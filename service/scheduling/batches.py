@@ -6,8 +6,6 @@ from collections import deque
 from time import perf_counter
 from typing import Any
 
-import numpy as np
-
 from engine import EngineError, Limits
 from service.cache import Entry
 from service.memory import forget_frames
@@ -18,8 +16,6 @@ Outcome = list[Any] | Exception
 
 # In the units of `Session.bounded_work`. Below this, a trip to a thread costs as much as the run.
 _MICROSECONDS_OF_WORK = 2_000_000
-# What takes well under a millisecond to encode, and so stays on the event loop.
-_SMALL_REPLY_ELEMENTS = 8 << 10
 
 
 class Job:
@@ -94,12 +90,3 @@ class Batch:
                 job.outputs.set_exception(outcome)
             else:
                 job.outputs.set_result(outcome)
-
-
-def are_small(values: list[Any]) -> bool:
-    elements = 0
-    for value in values:
-        if type(value) is not np.ndarray:
-            return False
-        elements += value.size
-    return elements <= _SMALL_REPLY_ELEMENTS

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from engine import Session
+from service.codecs.format import Body
 from service.processing import Processor, Variant
 from service.statistics import Phases
 from service.store import Version
@@ -40,12 +41,12 @@ class Exchange(Protocol):
 
     def decode(self, body: bytes, version: Version, session: Session) -> RunRequest: ...
 
-    def encode(self, version: Version, values: list[Any]) -> bytes:
+    def encode(self, version: Version, values: list[Any]) -> Body:
         """The reply's body, from the outputs that `decode` asked for, in that order."""
 
 
 class Answer(NamedTuple):
-    body: bytes
+    body: Body
     version: Version
     phases: Phases
     batch_size: int  # the requests in the run that answered it

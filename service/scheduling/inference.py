@@ -10,9 +10,10 @@ from typing import Any, TypeVar
 from engine import DeadlineError, DeviceLostError, DeviceMemoryError
 from service.budgets import Budgets
 from service.cache import Entry
+from service.codecs.arrays import are_small
 from service.processing import OWN, Variant
 from service.registry import Registry
-from service.scheduling.batches import Job, are_small
+from service.scheduling.batches import Job
 from service.scheduling.exchange import Answer, Client, Exchange, Prepare
 from service.scheduling.queues import Queues, Ticket
 from service.scheduling.scheduler import Scheduler

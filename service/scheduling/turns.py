@@ -10,8 +10,10 @@ from time import perf_counter
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from service.cache import Entry
+from service.codecs.arrays import are_small
+from service.codecs.format import Body
 from service.registry import Registry
-from service.scheduling.batches import Batch, Job, are_small
+from service.scheduling.batches import Batch, Job
 from service.scheduling.exchange import Exchange
 from service.scheduling.queues import Queues
 from service.statistics import Phases
@@ -34,7 +36,7 @@ A = TypeVar("A", bound=Arrival)
 class Answers(NamedTuple, Generic[A]):
     """Those of one run. Its requests went through each phase together, and share its time."""
 
-    bodies: list[tuple[A, bytes]]
+    bodies: list[tuple[A, Body]]
     version: Version
     phases: Phases
     batch_size: int

@@ -8,9 +8,10 @@ import numpy as np
 
 from engine import Session, ValueSpec
 from service.api.call import Call, Headers
-from service.codecs.arrays import Array, cast, family, select_outputs, specs_for
+from service.codecs.arrays import Array, cast, check_count, family, select_outputs, specs_for
+from service.codecs.format import Body, body_of, whole
 from service.codecs.json_reading import read_lists
-from service.codecs.json_writing import check_writable, dumps, write_data
+from service.codecs.json_writing import dumps, write_data
 from service.errors import BadInputError, UnreadableError, quote, quote_all
 from service.scheduling import Inference
 from service.scheduling.exchange import RunRequest
@@ -83,8 +84,8 @@ class V2Exchange:
             self._wanted = [_Wanted(port.name, binary) for port in interface.outputs]
         return [wanted.name for wanted in self._wanted], feeds
 
-    def encode(self, version: Version, values: list[Any]) -> bytes:
-        outputs, blobs, in_json, self.reply_headers = [], [], [], _JSON_HEADERS
+    def encode(self, version: Version, values: list[Any]) -> Body:
+        outputs, blobs, in_json, self.reply_headers = [], [], 0, _JSON_HEADERS
         for wanted, value in zip(self._wanted, values, strict=True):
             array = _presented(value, wanted, self._interface)
             output: dict[str, Any] = {
@@ -96,21 +97,20 @@ class V2Exchange:
                 blobs.append(tensors.to_bytes(array))
                 output["parameters"] = {"binary_data_size": len(blobs[-1])}
             else:
-                in_json.append(array.ravel())
-                check_writable(in_json)
-                output["data"] = write_data(in_json[-1], quote=b"")
+                check_count(in_json := in_json + array.size, "the reply's JSON")
+                output["data"] = write_data(array.ravel(), quote=b"")
             outputs.append(output)
         reply = {"model_name": version.id, "model_version": str(version.version)}
         if self._id is not None:
             reply["id"] = self._id
-        body = dumps(reply | {"outputs": outputs})
+        body: Body = dumps(reply | {"outputs": outputs})
         if blobs:
             length = (_JSON_LENGTH, b"%d" % len(body))
             self.reply_headers = [(b"content-type", b"application/octet-stream"), length]
-            body = b"".join([body, *blobs])
+            body = body_of([whole(body), *blobs])
         if self._reply_encoding:
             self.reply_headers = [*self.reply_headers, (b"content-encoding", self._reply_encoding)]
-            body = compress(body, self._reply_encoding)
+            body = compress(whole(body), self._reply_encoding)
         return body
 
 

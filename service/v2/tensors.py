@@ -7,7 +7,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from service.codecs.arrays import Array, DType, check_count, family, view_bytes
+from service.codecs.arrays import Array, DType, check_count, family, raw_bytes, view_bytes
 from service.errors import BadInputError, UnreadableError
 
 DTYPES: dict[str, DType] = {
@@ -56,7 +56,7 @@ def shaped(array: Array, shape: Sequence[int], label: str) -> Array:
 
 def to_bytes(array: Array) -> bytes | memoryview:
     if not array.dtype.hasobject:
-        return array.ravel().view(np.uint8).data
+        return raw_bytes(array)
     texts = (text.encode() for text in array.flat)
     return b"".join(len(text).to_bytes(_LENGTH_BYTES, "little") + text for text in texts)
 

@@ -6,6 +6,7 @@ Bytes that are not answered that way reach uvicorn's parser just as they came, a
 from typing import Any
 
 from service.api.call import SEND_WHOLE, HttpExchange
+from service.codecs.format import Pieces
 from service.workers.express import Express
 from service.workers.heads import Head
 from service.workers.stalls import WatchedConnection
@@ -50,7 +51,7 @@ class Connection(WatchedConnection):
         if self._joined_bytes:
             self.requests += 1
             self._unparsed = self._unparsed[self._joined_bytes :]
-            self._send(header_lines, body)
+            self._send(header_lines, [body])
 
     def resume(self) -> None:
         self._joined_bytes = 0
@@ -62,19 +63,19 @@ class Connection(WatchedConnection):
         if not self.transport.is_closing():
             super().data_received(data)
 
-    def _send(self, header_lines: bytes, body: bytes) -> None:
+    def _send(self, header_lines: bytes, body: Pieces) -> None:
         """A 200 in one system call. ASGI sends the head and the body apart."""
         if (common := self.server_state.default_headers) is not self._common_headers:
             self._common_headers = common  # which uvicorn renews each second, for the date
             self._start = b"HTTP/1.1 200 OK\r\n" + b"".join(b"%b: %b\r\n" % each for each in common)
         if not self.transport.is_closing():
-            self.transport.writelines([self._start + header_lines + b"\r\n", body])
+            self.transport.writelines([self._start + header_lines + b"\r\n", *body])
 
     def on_headers_complete(self) -> None:
         super().on_headers_complete()
         self.scope[SEND_WHOLE] = self._send_whole  # type: ignore[literal-required]
 
-    def _send_whole(self, scope: object, header_lines: bytes, body: bytes) -> bool:
+    def _send_whole(self, scope: object, header_lines: bytes, body: Pieces) -> bool:
         """For the app. Says False, and leaves it to ASGI, if the connection needs special care."""
         cycle = self.cycle  # the latest request's, which is another's if they are pipelined
         if cycle.scope is not scope or not cycle.keep_alive or self.flow.write_paused:

@@ -13,6 +13,7 @@ from typing import Protocol
 from service.api.access import Access
 from service.api.call import HttpExchange, answer_lines, request_lines
 from service.app import App
+from service.codecs.format import whole
 from service.logs import new_id
 from service.workers.heads import Head, read_head
 
@@ -63,5 +64,6 @@ class Express:
             shared = answer_lines(answers.version, answers.phases, answers.batch_size)
             for sender, body in answers.bodies:
                 request_id = sender.head.request_id or new_id()
-                own = request_lines(request_id, len(body), sender.exchange.reply_headers)
-                sender.send_answer(shared + own, body)
+                content = whole(body)
+                own = request_lines(request_id, len(content), sender.exchange.reply_headers)
+                sender.send_answer(shared + own, content)

@@ -89,6 +89,26 @@ def test_an_npy_header_is_checked_against_the_bytes_present(descr, shape):
         read(NPY, stream.getvalue())
 
 
+def test_large_tensors_are_not_copied():
+    large = np.ones((100, 1000), np.float32)
+    for codec in (NPY, SAFETENSORS):
+        pieces = codec.encode(Reply("m", 1, [(spec("float32"), large)]))
+        assert np.shares_memory(pieces[-1], large)
+        body = b"".join(pieces)
+        assert np.shares_memory(read(codec, body), np.frombuffer(body, np.uint8))
+
+
+def test_safetensors_are_as_their_library_writes_them():
+    arrays = {"a": np.int64([[1, 2]]), "é": X.T.copy(), "none": np.ones(0, "f2"), "c": X[0] > 5}
+    specs = [ValueSpec(name, array.dtype, None) for name, array in arrays.items()]
+    outputs = [*zip(specs, arrays.values(), strict=True)][::-1]
+    assert SAFETENSORS.encode(Reply("m", 1, outputs)) == safetensors.numpy.save(arrays)
+    body = safetensors.numpy.save(arrays, metadata={"format": "np"})
+    np.testing.assert_equal(SAFETENSORS.decode(body, specs, 1 << 20).feeds, arrays)
+    with pytest.raises(UnreadableError):
+        SAFETENSORS.decode(body + b" ", specs, 1 << 20)
+
+
 def test_a_safetensors_header_is_checked_against_the_bytes_present():
     header = json.dumps({"x": {"dtype": "F32", "shape": [10**12], "data_offsets": [0, 4 * 10**12]}})
     with pytest.raises(UnreadableError):

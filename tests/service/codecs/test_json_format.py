@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from engine import ValueSpec
-from service.codecs import Reply, json_parsing
+from service.codecs import Reply, json_parsing, json_slicing, json_writing
 from service.codecs.json_format import JSON
 from service.errors import BadInputError, UnreadableError
 
@@ -194,8 +194,35 @@ def test_what_is_not_json_is_unreadable(text):
         decode(text, spec("object"))
 
 
-def test_both_parsers_agree_on_damaged_bodies(monkeypatch):
+def in_slices(monkeypatch):
+    monkeypatch.setattr(json_parsing, "_MIN_SLICED_BYTES", 0)
+    monkeypatch.setattr(json_slicing, "SLICE_BYTES", 50)
+    monkeypatch.setattr(json_writing, "_VALUES_AT_ONCE", 50)
+
+
+@pytest.mark.skipif(not json_parsing.HAS_SIMDJSON, reason="no pysimdjson for this Python")
+@pytest.mark.parametrize("shape", [(999,), (1, 999), (999, 1), (3, 70, 5), (2, 1, 300)])
+def test_a_huge_tensor_is_read_and_written_in_slices(shape, monkeypatch):
+    array = np.arange(math.prod(shape), dtype=np.float32).reshape(shape) / 2
+    odd = np.where(array == 3, np.float32("nan"), array)
+    at_once = [write(each) for each in (odd, array > 9, array.astype(int).T)]
+    in_slices(monkeypatch)
+    assert [write(each) for each in (odd, array > 9, array.astype(int).T)] == at_once
+
+    tensor = {"datatype": 'a": [\\', "data": array.tolist()}
+    text = json.dumps({"inputs": [tensor, tensor | {"shape": [1]}], "x": array.tolist()}, indent=1)
+    document = json_parsing._parse_in_slices(text.encode())
+    for block in [document["x"], *(each["data"] for each in document["inputs"])]:
+        np.testing.assert_array_equal(block.array, array)
+        assert block.as_lists.func is json_parsing._lists_at
+        assert block.as_lists() == array.tolist()
+
+
+@pytest.mark.parametrize("sliced", [False, True])
+def test_both_parsers_agree_on_damaged_bodies(monkeypatch, sliced):
     def outcome(text, dtype, simdjson):
+        if sliced:
+            in_slices(monkeypatch)
         monkeypatch.setattr(json_parsing, "HAS_SIMDJSON", simdjson and json_parsing.HAS_SIMDJSON)
         try:
             return [(each.shape, each.tobytes()) for each in decode(text, spec(dtype)).values()]

@@ -167,8 +167,7 @@ def test_a_stalled_connection_is_ended(server):
 
 
 def test_an_endless_head_is_refused(server):
-    with closing(Wire(server, b"GET / HTTP/1.1\r\nX-Long: ")) as wire:
-        with pytest.raises(ConnectionError):  # noqa: PT012
-            for _ in range(1024):
-                wire.socket.sendall(b"a" * (1 << 16))
+    wire = Wire(server, b"GET / HTTP/1.1\r\nX-Long: ")
+    with closing(wire), pytest.raises(ConnectionError):
+        wire.socket.sendall(b"a" * (64 << 20))
     wait_for(lambda: "status=431" in server.log.read_text())
