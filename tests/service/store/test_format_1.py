@@ -76,4 +76,25 @@ def test_it_knows_its_content_and_goes_on_in_the_same_format(start, store_path):
     client.delete("/models/Adder")
     assert client.put("/models/Adder", files=parts).json()["version"] == 4
     written = json.loads((store_path / LOG / "0000000012.json").read_text())
-    assert written.items() >= version(4, written["content"]["upload"], promoted=True).items()
+    assert_holds(written, version(4, written["content"]["upload"], promoted=True))
+
+
+def assert_holds(written, expected):
+    """A later release may add fields."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert_holds(written[key], value)
+    elif isinstance(expected, list):
+        for pair in zip(written, expected, strict=True):
+            assert_holds(*pair)
+    else:
+        assert written == expected
+
+
+def test_a_record_with_a_checksum_is_read(start, store_path):
+    (store_path / LOG / "0000000011.json").write_text(
+        '{"id": "Adder", "time": "2027-01-02T12:00:00Z", "type": "alias", "name": "checked", '
+        '"version": 2, "checksum": '
+        '"sha256:5a86dce23e83289b458b017cbdb3ba5ab32cb41bf8ba6a1414cdf3473edbcd6a"}'
+    )
+    assert start().get("/models/Adder").json()["aliases"] == {"stable": 2, "checked": 2}
