@@ -1,6 +1,6 @@
 """Runs inferd on a throwaway Ray cluster, whose nodes are all on this machine's loopback.
 
-    python -m benchmarks.http.ray_cluster PORT NODES [SETTING=VALUE ...]
+python -m benchmarks.http.ray_cluster PORT NODES [SETTING=VALUE ...]
 """
 
 import os
