@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 
@@ -18,6 +18,16 @@ MAX_PIXELS = 80_000_000
 
 # Pillow knows dozens more, some of which it reads by starting other programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP")
+# By EXIF orientation. `exif_transpose` also writes the tags anew, which fails on some cameras' own.
+_UPRIGHT: dict[object, str] = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
 _BOMBS = (Image.DecompressionBombError, Image.DecompressionBombWarning)
 
 
@@ -77,7 +87,9 @@ def _decode(file: bytes, mode: str, label: str) -> Image.Image:
     try:
         image: Image.Image = Image.open(io.BytesIO(file), formats=_FORMATS)
         _check_pixels(image.size, label)  # so far, only the header has been read
-        ImageOps.exif_transpose(image, in_place=True)
+        image.load()
+        if turn := _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation)):
+            image = image.transpose(Image.Transpose[turn])
         if image.mode == "I;16":  # Pillow would clip these to 255, not scale them
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         if image.has_transparency_data:

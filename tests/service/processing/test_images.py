@@ -1,9 +1,10 @@
+import io
 import json
 import threading
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from service.processing import images
 from service.processing.huggingface import PREPROCESSOR, SideFiles, image_settings
@@ -77,6 +78,19 @@ PICTURES = {
 def test_a_picture_is_read_as_a_viewer_shows_it(name):
     file, expected = PICTURES[name]
     assert (images.read_images([file], ImageOptions()) == expected).all()
+
+
+@pytest.mark.parametrize("orientation", range(10))
+def test_every_orientation_is_undone_even_beside_a_mistyped_tag(orientation):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation], exif[ExifTags.Base.Make] = orientation, "acme"
+    file = saved(PHOTO, "JPEG", exif=exif)
+    expected = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(file))))
+    # The maker's name becomes the resolution, which should be a number.
+    mistyped = file.replace(b"\x01\x0f\x00\x02", b"\x01\x1a\x00\x02", 1)
+    assert mistyped != file
+    for each in (file, mistyped):
+        np.testing.assert_array_equal(images.read_images([each], ImageOptions()), [expected])
 
 
 def test_side_files_alone_give_labels_for_several_images(client):
