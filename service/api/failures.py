@@ -38,7 +38,7 @@ async def failure_response(request: Request, error: Exception) -> Response:
     status, code, message = _classify(request, error)
     request.app.registry.statistics.own.errors[code] += 1
     request.scope[FAILURE] = code, message
-    if status == 500:
+    if status == 500 or isinstance(error, DeviceLostError):
         logger.error("%s %r failed", request.method, request.scope["path"], exc_info=error)
     else:
         forget_frames(error)

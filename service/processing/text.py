@@ -68,15 +68,17 @@ class TextEncoder:
             )
         if self._options.lowercase:
             texts = [text.lower() for text in texts]
+        rows, truncated = [], []
         try:  # Unlike `encode`, this lets go of the GIL.
             encodings = iter(self._tokenizer.encode_batch_fast(texts, add_special_tokens=False))
-        except Exception as error:
+            for item in items:
+                parts = [next(encodings) for _ in item]
+                truncated.append(self._truncate(parts))
+                rows.append(self._tokenizer.post_process(*parts))
+        except BadOptionsError:
+            raise
+        except BaseException as error:  # It panics, which is no Exception, at a runaway pattern.
             raise BadInputError(f"the tokenizer cannot read the text: {error}") from None
-        rows, truncated = [], []
-        for item in items:
-            parts = [next(encodings) for _ in item]
-            truncated.append(self._truncate(parts))
-            rows.append(self._tokenizer.post_process(*parts))
         return Tokens(self._feeds(rows), sum(map(len, rows)), truncated)
 
     def _room(self, is_pair: bool) -> int | None:

@@ -136,12 +136,15 @@ def test_a_dead_fork_server_is_replaced(server):
     assert server.put("/models/later", content=adder(5)).status_code == 201
 
 
-def test_a_hang_is_ended_while_other_models_answer(tmp_path):
-    with faulty_server(tmp_path, "--load-timeout=3") as server, ThreadPoolExecutor(1) as thread:
+def test_a_hang_is_ended_while_other_models_answer(server, tmp_path):
+    # In this cache the sound model is compiled, which a busy machine might not do in a second.
+    flags = "--load-timeout=1", f"--cache-dir={server.folder / 'cache'}"
+    assert server.put("/models/sound", content=adder(1)).is_success
+    with faulty_server(tmp_path, *flags) as server, ThreadPoolExecutor(1) as thread:
         upload = thread.submit(server.put, "/models/slow", content=faulty("hang"))
         while not upload.done():
             assert amount_added(server, "/models/sound") == 1
-        assert_error(upload.result(), 422, "bad_model", "3 s (--load-timeout)")
+        assert_error(upload.result(), 422, "bad_model", "1 s (--load-timeout)")
         assert not generation(server.process.pid, 4)
 
 

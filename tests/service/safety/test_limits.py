@@ -132,8 +132,8 @@ def test_an_empty_tensor_with_a_huge_axis_stays_small(server):
     shape = [10**12, 0]
     reply = infer(server, "any", npy_header((*shape,)), NPY, headers={"Accept": "application/json"})
     assert reply.json()["outputs"]["y"] == {"dtype": "float32", "shape": shape, "data": []}
-    assert infer(server, "fill", {"inputs": shape}).json()["outputs"]["y"]["data"] == []
-    assert len(infer(server, "fill", {"inputs": shape}, headers={"Accept": NPY}).content) == 128
+    assert infer(server, "any", npy_header((*shape,)), NPY).content == npy_header((*shape,))
+    assert_error(infer(server, "fill", {"inputs": shape}), 413, "too_large", "--max-run-memory")
     tensor = {"name": "x", "datatype": "FP32", "shape": shape, "data": []}
     reply = server.post("/v2/models/any/infer", json={"inputs": [tensor]})
     assert reply.json()["outputs"][0]["shape"] == shape
@@ -215,4 +215,4 @@ def test_a_regular_expression_cannot_run_away(server):
     split = {"type": "Split", "pattern": {"Regex": "(a+)+\\1$"}, "behavior": "Isolated"}
     files = {"tokenizer.json": TOKENIZER | {"pre_tokenizer": split | {"invert": False}}}
     register_embedder(server, files=files, model_id="words").raise_for_status()
-    assert infer(server, "words", {"text": trap}).status_code in (200, 422)
+    assert_error(infer(server, "words", {"text": trap}), 422, "bad_input", "limit")
