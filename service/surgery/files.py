@@ -47,6 +47,12 @@ def embed_small_tensors(model: ModelProto, files: Files) -> None:
             tensor.ClearField("data_location")
 
 
+def is_movable(tensor: TensorProto) -> bool:
+    """Whether it is, or is worth keeping, outside the model's message."""
+    is_large = math.prod(tensor.dims) >= SMALL_TENSOR
+    return uses_external_data(tensor) or (is_large and tensor.HasField("raw_data"))
+
+
 def point_at(
     tensor: TensorProto, location: str, offset: int | None = None, length: int | None = None
 ) -> None:
@@ -91,7 +97,8 @@ def save(
     replaces `files`, or `spare`, the original.
     """
     targets = [path]
-    if files or sum(tensor.ByteSize() for tensor in all_tensors(model)) > _LARGEST_INLINE:
+    weights = list(filter(is_movable, all_tensors(model)))
+    if weights and (files or sum(each.ByteSize() for each in weights) > _LARGEST_INLINE):
         targets.insert(0, path.with_name(f"{path.name}.data"))
     originals = [*files.values(), *([spare] if spare else [])]
     if not path.parent.is_dir():
@@ -109,7 +116,7 @@ def save(
                 if target is path:
                     file.write(model.SerializeToString())
                 else:
-                    _move_weights(model, files, file, target.name)
+                    _move(weights, files, file, target.name)
                 file.flush()
                 os.fsync(file.fileno())
         for target in targets:
@@ -117,14 +124,9 @@ def save(
     return targets
 
 
-def _move_weights(model: ModelProto, files: Files, file: BinaryIO, location: str) -> None:
-    for tensor in all_tensors(model):
-        if uses_external_data(tensor):
-            data = _external_bytes(tensor, files)
-        elif tensor.HasField("raw_data") and math.prod(tensor.dims) >= SMALL_TENSOR:
-            data = tensor.raw_data
-        else:
-            continue
+def _move(weights: list[TensorProto], files: Files, file: BinaryIO, location: str) -> None:
+    for tensor in weights:
+        data = _external_bytes(tensor, files) if uses_external_data(tensor) else tensor.raw_data
         file.write(bytes(-file.tell() % _ALIGNMENT))
         point_at(tensor, location, file.tell(), len(data))
         file.write(data)

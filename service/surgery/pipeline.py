@@ -1,17 +1,15 @@
 """The steps of a conversion, in order."""
 
-import math
-
 from onnx import ModelProto, TensorProto, checker, shape_inference, version_converter
 from onnx.external_data_helper import uses_external_data
 
 from service.surgery.conversion import Conversion, ConversionError
 from service.surgery.cutting import cut
 from service.surgery.files import (
-    SMALL_TENSOR,
     Files,
     embed_small_tensors,
     external_fields,
+    is_movable,
     point_at,
 )
 from service.surgery.freezing import freeze
@@ -78,12 +76,12 @@ def _fault(model: ModelProto) -> str | None:
 
 def _without_weights(original: ModelProto, files: Files) -> tuple[ModelProto, list[TensorProto]]:
     """A copy for onnx's tools, which copy all that they are given, and take at most 2 GB."""
-    model, weights = ModelProto(), []
+    model = ModelProto()
     model.CopyFrom(original)
     embed_small_tensors(model, files)
+    weights: list[TensorProto] = []
     for tensor, weight in zip(all_tensors(model), all_tensors(original), strict=True):
-        is_stored_as_bytes = tensor.HasField("raw_data") or uses_external_data(tensor)
-        if is_stored_as_bytes and math.prod(tensor.dims) >= SMALL_TENSOR:
+        if is_movable(tensor):
             point_at(tensor, f"{_IN_MEMORY}{len(weights)}")
             weights.append(weight)
     return model, weights

@@ -23,7 +23,9 @@ _SNAPSHOT = "hub/models--Xenova--all-MiniLM-L6-v2"
 _COMMIT = "c0ffee".ljust(40, "0")
 _TEXT_FILES = {"onnx/model.onnx": encoder(), "tokenizer.json": json.dumps(TOKENIZER)}
 _IMAGE_FILES = {
-    "preprocessor_config.json": json.dumps({"do_resize": True, "size": {"height": 8, "width": 8}}),
+    "preprocessor_config.json": json.dumps(
+        {"image_processor_type": "ViTImageProcessor", "size": {"height": 8, "width": 8}}
+    ),
     "config.json": json.dumps({"id2label": {0: "red", 1: "green", 2: "blue"}}),
 }
 

@@ -92,6 +92,8 @@ class Reader:
             json.loads(text)
         elif is_python(language, text):
             exec(compile(self._aimed(text), self._page.name, "exec"), self._names)
+            if "client" in self._names:  # an example need not tidy up after itself
+                self.running.callback(self._names["client"].close)
         else:
             for words, shown in commands(text):
                 pattern = ".*".join(map(re.escape, shown.split("...")))

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.service.support import COUNTER, adder, save_with_external_data, server_process
+from tests.service.support import COUNTER, adder, model, save_with_external_data, server_process
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +30,14 @@ def test_push_finds_external_data(inferd, tmp_path):
     )
     assert "far@1 already holds" in inferd("push", "far/model.onnx")
     assert inferd("infer", "far", "--inputs=[1, 2]") == "y: float32 [2]\n  [11., 22.]\n"
+
+
+def test_a_model_is_converted_as_it_is_registered(inferd):
+    Path("cut.onnx").write_bytes(model("(float[n] x) => (float[n] y) {h = Neg(x) y = Abs(h)}"))
+    inferd("push", "cut.onnx", '--options={"convert": {"outputs": ["h"]}}')
+    assert inferd("infer", "cut", "--inputs=[3]") == "h: float32 [1]\n  [-3.]\n"
+    wrong = '--options={"convert": {"outputs": ["z"]}}'
+    assert "no tensor 'z'" in inferd("push", "cut.onnx", wrong, status=1)
 
 
 def test_versions_are_staged_listed_and_deleted(inferd):
