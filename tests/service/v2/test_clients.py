@@ -6,11 +6,12 @@ import json
 import ml_dtypes
 import numpy as np
 import pytest
-import tritonclient.http as triton
-import tritonclient.http.aio
-from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from tests.service.support import adder, model, server_process, write_files
+
+triton = pytest.importorskip("tritonclient.http", reason="needs the test-clients extra")
+triton_aio = pytest.importorskip("tritonclient.http.aio")
+triton_utils = pytest.importorskip("tritonclient.utils")
 
 KEY = {"Authorization": "Bearer secret"}
 ARRAYS = {
@@ -54,7 +55,7 @@ def client(address):
 
 
 def tensor(name, array, binary=True):
-    made = triton.InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype))
+    made = triton.InferInput(name, list(array.shape), triton_utils.np_to_triton_dtype(array.dtype))
     return made.set_data_from_numpy(array, binary_data=binary)
 
 
@@ -102,7 +103,7 @@ def test_classification_uses_the_label_file_and_statistics_count_rows(client):
         [b"2.0:1:dog", b"1.0:2:guinea pig"],
         [b"3.0:0:cat", b"3.0:2:guinea pig"],
     ]
-    with pytest.raises(InferenceServerException, match=r"\[400\].*shape"):
+    with pytest.raises(triton_utils.InferenceServerException, match=r"\[400\].*shape"):
         client.infer("pets", [tensor("x", SCORES.T)], headers=dict(KEY))
     (stats,) = client.get_inference_statistics("pets", headers=KEY)["model_stats"]
     assert (stats["inference_count"], stats["execution_count"] > 0) == (2, True)
@@ -127,11 +128,11 @@ def test_load_brings_files_and_unload_deletes_nothing(client):
 
 def test_what_is_lacking_is_refused_by_name(client):
     x = tensor("x", np.float32([0]))
-    with pytest.raises(InferenceServerException, match=r"\[400\].*sequences"):
+    with pytest.raises(triton_utils.InferenceServerException, match=r"\[400\].*sequences"):
         client.infer("add", [x], sequence_id=5, headers=dict(KEY))
-    with pytest.raises(InferenceServerException, match=r"\[400\].*shared memory"):
+    with pytest.raises(triton_utils.InferenceServerException, match=r"\[400\].*shared memory"):
         client.register_system_shared_memory("region", "/key", 4, headers=KEY)
-    with pytest.raises(InferenceServerException, match=r"\[400\].*shared memory"):
+    with pytest.raises(triton_utils.InferenceServerException, match=r"\[400\].*shared memory"):
         client.infer("add", [x.set_shared_memory("region", 4)], headers=dict(KEY))
 
 
@@ -142,7 +143,7 @@ def test_the_async_client_gets_each_answer_from_its_version(address):
         return result.as_numpy("y").item() - amount
 
     async def ask_all():
-        async with tritonclient.http.aio.InferenceServerClient(address) as client:
+        async with triton_aio.InferenceServerClient(address) as client:
             assert await client.is_model_ready("add", headers=KEY)
             assert len(await client.get_model_repository_index(headers=KEY)) >= 4
             return await asyncio.gather(*(ask(client, n, ("", "3")[n % 2]) for n in range(20)))

@@ -54,7 +54,7 @@ def test_a_bad_request_names_its_fault(client):
         (framed(bytes(7), 8), "needs 8 bytes"),
         (framed(bytes(8), 9), "declare 9 bytes"),
         (framed(bytes(9), 8), "the body has 9"),
-        (framed(bytes(4), 4, datatype="BYTES", shape=[2**62]), "strings"),
+        (framed(bytes(4), 4, datatype="BYTES", shape=[2**20]), "strings"),
         (framed(b"\1\0\0\0\xff", 5, datatype="BYTES", shape=[1]), "not UTF-8"),
         ({"content": zipped[:-1], "headers": as_gzip}, "one gzip stream"),
         ({"json": request(), "headers": as_gzip}, "not gzip"),
