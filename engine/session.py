@@ -1,6 +1,7 @@
 """The engine's front door."""
 
 import copy
+import math
 import os
 import threading
 import time
@@ -21,7 +22,7 @@ from engine.cpu.threads import MAX_THREADS, available_cores
 from engine.cuda.backend import CudaBackend
 from engine.cuda.gpu import Gpu
 from engine.devices import gpu_for
-from engine.errors import DeviceError, InputError
+from engine.errors import DeviceError, EngineError, InputError
 from engine.limits import UNLIMITED, Limits
 from engine.meter import charge_objects
 from engine.runtime.arena import ARENAS
@@ -30,6 +31,8 @@ from engine.runtime.plan import Plan
 from engine.runtime.sizes import GuardError
 from engine.runtime.steps import Profile, StepProfile
 from engine.signature import zip_map
+
+_LARGEST_TRIAL = 2**24  # elements of an input
 
 
 class Session:
@@ -135,6 +138,23 @@ class Session:
 
     def _run_merged(self, limits: Limits | None, inputs: list[Any]) -> list[Any]:
         return self._run(inputs, None, limits, may_fall_back=False)[0]
+
+    def warm(self, *, limits: Limits | None = None) -> bool:
+        """A trial run on ones, so that the first real run finds its weights and threads ready.
+
+        False if the model refuses such inputs, or passes the limits. It makes no further plan.
+        """
+        feeds = {}
+        for spec in (spec for spec in self.inputs if spec.required):
+            sizes = [size if isinstance(size, int) else 1 for size in spec.shape or ()]
+            if spec.kind != "tensor" or not 0 <= math.prod(sizes) <= _LARGEST_TRIAL:
+                return False
+            feeds[spec.name] = np.full(sizes, "1" if spec.dtype.hasobject else 1, spec.dtype)
+        try:
+            self._run(self._signature.bind(feeds), None, limits, may_fall_back=False)
+        except (EngineError, GuardError):
+            return False
+        return True
 
     def profile(
         self, feeds: Mapping[str, Any], *, limits: Limits | None = None

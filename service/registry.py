@@ -26,6 +26,8 @@ from service.workers.peers import Peers
 
 logger = logging.getLogger("inferd")
 
+_TRIAL_SECONDS = 2
+
 
 class Registration(NamedTuple):
     history: History
@@ -47,7 +49,7 @@ class Registry:
         self.cache = Cache(budgets.cache_bytes, peers, can_share=self.loader.keeps_compiled)
         self.statistics = Statistics(peers, self.cache.events)
         self.processors = Processors(store)
-        self._peers = peers
+        self._peers, self._limits = peers, budgets.limits
         # Compiling is slow. Some of the cache's threads stay free for the loads that requests need.
         self._compilations = asyncio.Semaphore(CONCURRENT_LOADS // 2)
         self._this_turn: dict[tuple[str, str | None], Version] = {}
@@ -123,7 +125,7 @@ class Registry:
 
     async def load_here(self, model_id: str, reference: str | None) -> Version:
         version, entry = await self.hold(model_id, reference)
-        self.cache.release(entry)
+        await self._try_out(entry)
         return version
 
     async def unload(self, model_id: str) -> None:
@@ -219,7 +221,15 @@ class Registry:
         return signature, await self._hold_uploaded(content, signature)
 
     async def _warm(self, content: Content, signature: Signature) -> None:
-        self.cache.release(await self._hold_uploaded(content, signature))
+        await self._try_out(await self._hold_uploaded(content, signature))
+
+    async def _try_out(self, entry: Entry) -> None:
+        """Release a held session after a trial run, whose failure says nothing of real inputs."""
+        try:
+            with suppress(Exception):
+                await asyncio.to_thread(entry.session.warm, limits=self._limits(_TRIAL_SECONDS))
+        finally:
+            self.cache.release(entry)
 
     async def set_alias(self, model_id: str, name: str, number: int) -> History:
         """`default` moves the traffic, so its new version must load first."""
@@ -263,7 +273,7 @@ class Registry:
         for before, after in new.successions(old):
             if self._peek(before) and not self._peek(after):
                 try:
-                    self.cache.release(await self._hold_stored(after))
+                    await self._try_out(await self._hold_stored(after))
                 except (StoreError, EngineError, OSError) as error:
                     logger.error("Cannot load %s, version %d: %s", new.id, after.version, error)
 

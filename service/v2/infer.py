@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +27,7 @@ from service.v2.tensors import DATATYPES, DTYPES
 INFER_PATH = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
 
 _JSON_LENGTH = b"inference-header-content-length"
+_NAME, _NAME_OF_SPEC = itemgetter("name"), attrgetter("name")
 _JSON_HEADERS = [(b"content-type", b"application/json")]
 
 
@@ -46,6 +49,7 @@ class V2Exchange:
         "_id",
         "_interface",
         "_reply_encoding",
+        "_version",
         "_wanted",
         "compresses",
         "reply_headers",
@@ -60,6 +64,7 @@ class V2Exchange:
         self.compresses = bool(self._reply_encoding) or b"content-encoding" in call.headers
         self.reply_headers: Headers = _JSON_HEADERS
         self.timeout: float | None = None
+        self._version: Version | None = None
 
     def decode(self, body: bytes, version: Version, session: Session) -> RunRequest:
         call = self._call
@@ -73,16 +78,19 @@ class V2Exchange:
             raise lacking("sequences (sequence_id)")
         self.timeout = parameters.get("timeout", 0) / 1e6 or None
 
-        self._interface = interface = interface_of(version, call.scope["app"].registry.store)
+        if version is not self._version:
+            self._interface = interface_of(version, call.scope["app"].registry.store)
+            self._version = version
+        interface = self._interface
         feeds = _read_inputs(request["inputs"], memoryview(body)[length:], session.inputs)
         if interface.reshapes:
             feeds = {name: interface.to_model(name, array) for name, array in feeds.items()}
         binary = parameters.get("binary_data_output", False)
         if outputs := request.get("outputs"):
             self._wanted = _read_outputs(outputs, binary, session.outputs)
-        else:
-            self._wanted = [_Wanted(port.name, binary) for port in interface.outputs]
-        return [wanted.name for wanted in self._wanted], feeds
+            return [wanted.name for wanted in self._wanted], feeds
+        self._wanted = _by_default(interface.output_names, binary)
+        return None if interface.has_own_outputs else interface.output_names, feeds
 
     def encode(self, version: Version, values: list[Any]) -> Body:
         outputs, blobs, in_json, self.reply_headers = [], [], 0, _JSON_HEADERS
@@ -114,6 +122,11 @@ class V2Exchange:
         return body
 
 
+@lru_cache(maxsize=256)
+def _by_default(names: tuple[str, ...], binary: bool) -> list[_Wanted]:
+    return [_Wanted(name, binary) for name in names]
+
+
 def _json_length(header: bytes | None, size: int) -> int:
     if header is None:
         return size
@@ -138,7 +151,9 @@ def _read_inputs(
     inputs: list[Input], blobs: memoryview, specs: Sequence[ValueSpec]
 ) -> dict[str, Array]:
     feeds, used = {}, 0
-    for tensor, spec in zip(inputs, specs_for([x["name"] for x in inputs], specs), strict=True):
+    if (names := [*map(_NAME, inputs)]) != [*map(_NAME_OF_SPEC, specs)]:
+        specs = specs_for(names, specs)
+    for tensor, spec in zip(inputs, specs, strict=True):
         label = f"input {spec.name!r}"
         if spec.name in feeds:
             raise BadInputError(f"{label} is given twice")

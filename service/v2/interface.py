@@ -57,6 +57,8 @@ class Interface:
         self.outputs = [by_name[each.name] for each in kept.output if each.name in by_name]
         """Those that a request gets unless it chooses."""
         self.outputs = self.outputs or outputs
+        self.output_names = tuple(port.name for port in self.outputs)
+        self.has_own_outputs = self.outputs == outputs
         self.labels = {port.name: port.classes or [] for port in outputs} | kept.labels
         self.reshapes = any(each.reshape for each in (*kept.input, *kept.output))
         self.max_batch_size = kept.max_batch_size
