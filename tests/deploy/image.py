@@ -15,7 +15,7 @@ from string import Template
 from tests.service.support import ROOT
 
 _FROM_THE_HOST = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/ld.so.cache"]
-_FROM_THE_HOST += ["/etc/ssl", "/etc/hosts", "/etc/resolv.conf", "/etc/pip.conf"]
+_FROM_THE_HOST += ["/etc/ssl", "/etc/hosts", "/etc/resolv.conf", "/etc/pip.conf", "/etc/login.defs"]
 
 
 @dataclass
@@ -92,7 +92,7 @@ def build(target, scratch, python):
 def _base(name, root, python):
     version = name.removeprefix("python:").removesuffix("-slim")
     assert (python / f"bin/python{version}").exists(), f"{python} is not the Python of {name}"
-    for folder in ("etc", "home", "tmp"):
+    for folder in ("etc", "home", "mnt", "tmp"):
         (root / folder).mkdir(parents=True)
     (root / "tmp").chmod(0o1777)
     (root / "etc/passwd").write_text("root:x:0:0::/root:/bin/sh\n")
