@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
 from time import perf_counter
-from typing import Concatenate
+from typing import Any, Concatenate
 
 from fastapi import Depends, FastAPI
 from fastapi.exceptions import RequestValidationError
@@ -20,7 +20,15 @@ from engine import EngineError
 from service import v2
 from service.api import embeddings, health, infer, models
 from service.api.call import Call
-from service.api.failures import FAILURE, Failure, failure_response
+from service.api.failures import (
+    FAILURE,
+    Failure,
+    OpenAiFailure,
+    V2Failure,
+    documented_failures,
+    failure_response,
+)
+from service.api.schema import share_definitions
 from service.budgets import Budgets
 from service.console import pages, profile, routes
 from service.errors import NotReadyError, ServiceError, StoreError
@@ -63,7 +71,7 @@ class App(FastAPI):
             summary="Upload ONNX models and run them.",
             lifespan=App._lifespan,
             exception_handlers=dict.fromkeys((*_EXPECTED, Exception), failure_response),
-            responses={"4XX": {"model": Failure}, "5XX": {"model": Failure}},
+            responses=documented_failures(Failure),
             docs_url=None,  # FastAPI's own page loads its viewer from another site
             redoc_url=None,
         )
@@ -83,14 +91,20 @@ class App(FastAPI):
 
         # This only describes the keys in the schema. `Access` enforces them.
         bearer = Depends(HTTPBearer(auto_error=False))
+        as_openai, as_v2 = documented_failures(OpenAiFailure), documented_failures(V2Failure)
         self.include_router(infer.router, dependencies=[bearer])
-        self.include_router(embeddings.router, dependencies=[bearer])
+        self.include_router(embeddings.router, dependencies=[bearer], responses=as_openai)
         self.include_router(models.router, dependencies=[bearer])
-        self.include_router(v2.router, dependencies=[bearer])
-        self.include_router(v2.probes)
+        self.include_router(v2.router, dependencies=[bearer], responses=as_v2)
+        self.include_router(v2.probes, responses=as_v2)
         self.include_router(health.router)
         self.include_router(pages.router)
         self.include_router(routes.router)
+
+    def openapi(self) -> dict[str, Any]:
+        schema = super().openapi()
+        share_definitions(schema["paths"], schema["components"]["schemas"])
+        return schema
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from typing import Any
 
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
@@ -29,9 +30,20 @@ FAILURE = "inferd.failure"  # the key in a request's scope that tells the log wh
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
-class Failure(BaseModel):
+class V2Failure(BaseModel):
     error: str = Field(description="What was expected, and what came.")
+
+
+class Failure(V2Failure):
     code: str = Field(examples=["bad_input"])
+
+
+class OpenAiFailure(BaseModel):
+    error: dict[str, str | None] = Field(description="Its message, type, param and code.")
+
+
+def documented_failures(model: type[BaseModel]) -> dict[int | str, dict[str, Any]]:
+    return {"4XX": {"model": model}, "5XX": {"model": model}}
 
 
 async def failure_response(request: Request, error: Exception) -> Response:

@@ -3,6 +3,7 @@
 pytest -s tests/service/safety/test_schema.py --examples 200
 """
 
+import re
 import subprocess
 import sys
 
@@ -20,6 +21,10 @@ versions = {values = ["1"]}
 "path.id" = {dictionary = "models", probability = 0.8}
 "path.name" = {dictionary = "models", probability = 0.8}
 "path.version" = {dictionary = "versions", probability = 0.8}
+
+# The schema lets a request give itself a timeout that nothing can meet.
+[checks.not_a_server_error]
+expected-statuses = ["2xx", "3xx", "4xx", 504]
 """
 CHECKS = [
     "not_a_server_error",
@@ -27,6 +32,12 @@ CHECKS = [
     "content_type_conformance",
     "response_schema_conformance",
 ]
+
+
+def test_every_reference_in_the_schema_resolves(own_target):
+    reply = own_target.get("/openapi.json")
+    defined = {f"#/components/schemas/{name}" for name in reply.json()["components"]["schemas"]}
+    assert {*re.findall(r'"\$ref": ?"(.*?)"', reply.text)} <= defined
 
 
 @pytest.mark.parametrize("deletes", ["--exclude-method", "--include-method"])
