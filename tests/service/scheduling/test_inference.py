@@ -51,7 +51,7 @@ def serve(store_path):
 
 @pytest.fixture
 def in_threads(monkeypatch):
-    monkeypatch.setattr("service.scheduling.scheduler._MICROSECONDS_OF_WORK", -1)
+    monkeypatch.setattr("service.scheduling.batches._MICROSECONDS_OF_WORK", -1)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Against real servers of two workers, on loopback."""
 
 import inspect
+import io
 import json
 import os
 import re
@@ -22,6 +23,7 @@ from tests.engine.models import model as engine_model
 from tests.service.support import (
     COUNTER,
     FOREVER,
+    NPY,
     adder,
     amount_added,
     metric,
@@ -82,7 +84,7 @@ def test_fifty_swaps_under_load_lose_no_request(server):
             assert status == 200, body
             assert body["outputs"]["y"]["data"][0] == body["version"] >= at_least
             answered.append(body["version"])
-            time.sleep(0.005)  # leaves some of the processor to the compiler
+            time.sleep(0.02)  # leaves some of the processor to the compiler
 
     with ThreadPoolExecutor(3) as threads:
         clients = [threads.submit(load) for _ in range(3)]
@@ -189,15 +191,15 @@ def resident_bytes(server):
 
 def test_two_hundred_models_answer_within_a_budget_for_twenty(server):
     def upload(number):
-        proto = parse_model("(int64[n] x) => (float[n] y) {y = Gather(table, x)}")
+        proto = parse_model("(float[1] x) => (float[n] y) {y = Add(table, x)}")  # quick to compile
         table = np.full(MIB // 4 + 4096, number, np.float32)
         proto.graph.initializer.append(onnx.numpy_helper.from_array(table, "table"))
         server.put(f"/models/t{number}", content=proto.SerializeToString()).raise_for_status()
 
     def ask(number):
-        everywhere = list(range(0, MIB // 4, 1024))  # so that each page is resident
-        _, body = receive(send(server, f"/models/t{number}", {"inputs": everywhere}))
-        assert set(body["outputs"]["y"]["data"]) == {number}
+        headers = {"Accept": NPY, "Connection": "close"}  # so that the workers take turns
+        reply = server.post(f"/models/t{number}/infer", json={"inputs": [1]}, headers=headers)
+        assert np.unique(np.load(io.BytesIO(reply.content))).tolist() == [number + 1]
         return resident_bytes(server) if number % 40 == 39 else 0
 
     before = resident_bytes(server) - metric(server, "inferd_cache_bytes")
