@@ -17,6 +17,9 @@ _VARIABLES = {
     # On Linux too, this is what keeps Ray from swapping loopback for the machine's own address.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_AUTH_TOKEN": secrets.token_hex(),
+    # Many processes start at once on few cores, and none should be spare or be given up on.
+    "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60",
+    "RAY_worker_register_timeout_seconds": "300",
     "RAY_enable_worker_prestart": "0",
     "RAY_prestart_worker_first_driver": "0",
     "PYTHONPATH": str(Path(__file__).parents[2]),
@@ -44,11 +47,11 @@ def _serve(port: int, nodes: int, settings: dict[str, str]) -> None:
                 resources={"TPU": 0},  # it would ask a metadata service about any that it found
             )
     ray.init(cluster.address, _node_ip_address=_HOST)
-    serve.start(proxy_location="HeadOnly", http_options={"host": _HOST, "port": port})
-    serve.run(application(settings))
-    print("Ready", file=sys.stderr, flush=True)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
+        serve.start(proxy_location="HeadOnly", http_options={"host": _HOST, "port": port})
+        serve.run(application(settings))
+        print("Ready", file=sys.stderr, flush=True)
         while True:
             signal.pause()
     finally:

@@ -1,4 +1,4 @@
-"""The service as a Ray Serve application: `serve run service.ray:application store=... `.
+"""The service as a Ray Serve application: `serve run service.ray:application store=...`.
 
 A gateway names each request's model, Ray picks a replica that holds it, and the replica runs the
 same app as `inferd serve`.

@@ -64,6 +64,9 @@ class Replica:
         try:
             # Ray cancels a call whose client has left. The app expects to be told instead.
             await asyncio.shield(self._app(question.scope, receive, send))
+        except Exception:
+            if reply.status != 500:  # Starlette raises again what it has answered and logged
+                raise
         finally:
             gone.set()
             self._in_flight[model_id] -= 1
