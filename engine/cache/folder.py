@@ -45,7 +45,8 @@ class Folder:
         if isinstance(path, CacheSection):
             if not re.fullmatch("[A-Za-z0-9]{1,64}", path.name):
                 raise ValueError(f"a section's name is up to 64 letters and digits: {path.name!r}")
-            path, prefix = path.folder, f"{path.name}."
+            prefix = f"{path.name}."
+            path = path.folder
         try:
             path = path or os.environ.get("INFERD_CACHE_DIR") or user_cache_path("inferd")
             return None if str(path) == OFF else cls(Path(path).expanduser(), shared, prefix)

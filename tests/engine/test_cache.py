@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from engine import InputError, Session, compiler, forget
+from engine import CacheSection, InputError, NotCachedError, Session, compiler, forget
 from engine.cache import entry, folder, keys
 from engine.cache.folder import Folder
 from engine.cpu.backend import CpuBackend
@@ -131,6 +131,17 @@ def test_a_forgotten_model_leaves_nothing_in_any_release(cache, path, tmp_path, 
     forget(path)
     assert set(cache.iterdir()) == others
     Weighty().check(session)
+
+
+def test_a_section_is_kept_apart_and_can_refuse_to_compile(cache, path):
+    Session(path)
+    others, section = set(cache.iterdir()), CacheSection(cache, "a", may_compile=False)
+    with pytest.raises(NotCachedError):
+        Session(path, cache_dir=section)
+    Session(path, cache_dir=section._replace(may_compile=True))
+    Weighty().check(Session(path, cache_dir=section))
+    forget(section)
+    assert set(cache.iterdir()) == others
 
 
 @pytest.mark.parametrize("is_writable", [False, True])

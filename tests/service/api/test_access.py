@@ -116,7 +116,10 @@ STRANGERS = [
 def test_read_only_refuses_every_change_and_no_key_refuses_pages_and_proxies(routes, store_path):
     before = snapshot(store_path)
     with server_process(store_path, "--read-only", "--workers=1") as server:
-        assert served(walk(server, routes), 403) == PUBLIC | LIST_OR_RUN | DOWNLOAD
+        groups = walk(server, routes)
+        for route in groups.pop(400):
+            assert "does not support" in server.get(path_of(route).removeprefix("GET ")).text
+        assert served(groups, 403) == PUBLIC | LIST_OR_RUN | DOWNLOAD
         for headers in STRANGERS:
             assert served(walk(server, routes, headers), 403) == PUBLIC
     assert snapshot(store_path) == before
