@@ -10,6 +10,7 @@ from engine import (
     BudgetError,
     CancelledError,
     DeadlineError,
+    EngineError,
     LimitError,
     Limits,
     MemoryBudget,
@@ -273,3 +274,13 @@ def test_work_is_bounded_by_shapes_while_guards_hold():
 def test_work_that_data_can_steer_has_no_bound(nodes, x):
     made, feeds = taking(nodes, x)
     assert made.bounded_work(feeds(1)) is None
+
+
+@pytest.mark.parametrize("use", ["Expand(x, shape)", "Reshape(x, shape)", "ConstantOfShape(shape)"])
+def test_a_shape_of_endless_length_costs_no_memory(use):
+    endless = session(f"""(float[1] x, int64[1] size) => (y) <int64[1] rank = {{{10**12}}}> {{
+        shape = Expand(size, rank)
+        y = {use}
+    }}""")
+    with pytest.raises(EngineError):
+        endless.run(None, {"x": np.float32([1]), "size": np.int64([1])})

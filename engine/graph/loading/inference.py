@@ -40,6 +40,8 @@ def infer_outputs(call: Call, types: Types) -> list[TypeProto]:
     node = call.to_proto()
     inputs = {name: value for name, value in zip(node.input, call.inputs, strict=True) if value}
     input_types = {name: types.proto(value) for name, value in inputs.items()}
+    if name := _endless_shape(call, node.input):
+        input_types[name] = without_shapes(input_types[name])
     constants = {
         name: numpy_helper.from_array(value.constant)
         for name, value in inputs.items()
@@ -73,6 +75,15 @@ def guess_shapes(call: Call, inputs: Sequence[Value | None]) -> list[Shape | Non
     types = Types()
     given = [new if old else None for old, new in zip(call.inputs, inputs, strict=False)]
     return [types.new_value(t).shape for t in infer_outputs(replace(call, inputs=given), types)]
+
+
+def _endless_shape(call: Call, names: Sequence[str]) -> str | None:
+    """An input of too many sizes. onnx would make an axis for each, even if there are 10**12."""
+    if any(map(call.definition.is_standard, ("ConstantOfShape", "Expand", "Reshape"))):
+        match (sizes := call.inputs[-1]) and sizes.shape:
+            case (int(rank),) if rank > _LARGEST_STEERING_CONSTANT:
+                return names[-1]
+    return None
 
 
 def _can_steer(constant: HostArray) -> bool:
