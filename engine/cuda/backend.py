@@ -1,6 +1,6 @@
 """Decides which nodes get kernels on a GPU, and makes plans that run there."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
@@ -12,6 +12,7 @@ from engine.cuda.lowering.context import CudaContext
 from engine.cuda.lowering.products import small_head_attention
 from engine.cuda.program import Program
 from engine.dims import Symbol
+from engine.errors import InputError
 from engine.graph.ir import Graph, Node, Value
 from engine.graph.rewrites.siblings import merge_sibling_products
 from engine.runtime.fusion import Group, formula_of
@@ -75,7 +76,10 @@ class _OnGpu:
     output_is_new: Sequence[bool]
 
     def __call__(self, inputs: Sequence[Any], profile: Profile | None = None) -> list[Any]:
-        stays = any(map(self._is_on_device, inputs))
+        numbers = {array.device.id for array in self._device_arrays(inputs)}
+        if others := numbers - {self.gpu.number}:  # A kernel that read one would end all runs.
+            raise InputError(f"an input is on cuda:{min(others)}, and the model on {self.gpu.name}")
+        stays = bool(numbers)
         return self.gpu.run(partial(self._results, inputs, profile, stays), on_callers_stream=stays)
 
     def _results(self, inputs: Sequence[Any], profile: Profile | None, stays: bool) -> list[Any]:
@@ -88,9 +92,12 @@ class _OnGpu:
     def _own(self, result: Any) -> Any:
         if isinstance(result, list):
             return [*map(self._own, result)]
-        return result.copy() if self._is_on_device(result) else self.gpu.xp.upload(result)
+        is_on_device = isinstance(result, self.gpu.cupy.ndarray)
+        return result.copy() if is_on_device else self.gpu.xp.upload(result)
 
-    def _is_on_device(self, value: Any) -> bool:
-        if isinstance(value, list):
-            return any(map(self._is_on_device, value))
-        return isinstance(value, self.gpu.cupy.ndarray)
+    def _device_arrays(self, values: Sequence[Any]) -> Iterator[Any]:
+        for value in values:
+            if isinstance(value, list):
+                yield from self._device_arrays(value)
+            elif isinstance(value, self.gpu.cupy.ndarray):
+                yield value

@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from engine.ops.precision import DType
+from engine.runtime.sizes import GuardError
 
 Activation = Literal["RELU", "GELU"]
 
@@ -21,6 +22,7 @@ SCRATCH_BYTES = 32 * 2**20
 
 _DATA_TYPES = {np.dtype(np.float32): 0, np.dtype(np.float16): 2}  # cudaDataType
 _FLOAT32_SUMS = 68  # CUBLAS_COMPUTE_32F, which is never TF32
+_NOT_SUPPORTED = 15  # cublasStatus_t
 _ALGORITHMS = 8
 _ONE, _ZERO = (np.array(number, np.float32) for number in (1, 0))
 _ONE_ADDRESS, _ZERO_ADDRESS = _ONE.ctypes.data, _ZERO.ctypes.data
@@ -105,6 +107,8 @@ class _Problem:
         is_in_place: bool,
     ) -> None:
         self._lt, n = lt, Sizes(*numbers)
+        if min(n) < 0:
+            raise GuardError
         self.operation = _Handle(lt.matmul_desc_create(_FLOAT32_SUMS, 0), lt.matmul_desc_destroy)
         steps = [form.activation, "BIAS" if form.adds_bias else None]
         epilogue = lt.Epilogue["_".join(filter(None, steps)) or "DEFAULT"]
@@ -134,6 +138,8 @@ class _Problem:
         self.algorithms = [
             x for x in self._search(handle, alignment) if is_in_place or self._copies(x)
         ]
+        if not self.algorithms:
+            raise GuardError  # operator functions take any product
         self.algorithm = self.algorithms[0]
 
     def set_bias(self, address: int) -> None:
@@ -149,10 +155,15 @@ class _Problem:
         options |= {"REDUCTION_SCHEME_MASK": lt.ReductionScheme.COMPUTE_TYPE}
         self._set("matmul_preference", wishes, options | {"MAX_WORKSPACE_BYTES": SCRATCH_BYTES})
         b, a, out = (layout.address for layout in self.layouts)
-        lt.matmul_algo_get_heuristic(
-            *(handle.address, self.operation.address, b, a, out, out, wishes.address),
-            *(_ALGORITHMS, self._found.ctypes.data, count.ctypes.data),
-        )
+        try:
+            lt.matmul_algo_get_heuristic(
+                *(handle.address, self.operation.address, b, a, out, out, wishes.address),
+                *(_ALGORITHMS, self._found.ctypes.data, count.ctypes.data),
+            )
+        except lt.cuBLASLtError as error:
+            if error.status != _NOT_SUPPORTED:
+                raise
+            return []
         return [self._found[i:].ctypes.data for i in range(count)]
 
     def _copies(self, algorithm: int) -> bool:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any, TypeVar
 
@@ -13,11 +15,13 @@ from engine.errors import DeviceError, DeviceLostError, DeviceMemoryError
 
 Result = TypeVar("Result")
 
+_NAMES_OF_A_FULL_DEVICE = ("MemoryAlloc", "OUT_OF_MEMORY", "ALLOC_FAILED")
+
 
 class Gpu:
     def __init__(self, number: int) -> None:
         self._libraries = cupy, special, cublas_lt = libraries.load()
-        self.name, self.cupy = f"cuda:{number}", cupy
+        self.number, self.name, self.cupy = number, f"cuda:{number}", cupy
         self.xp = CupyNamespace(cupy, special)
         cuda = cupy.cuda
         self._faults = (
@@ -25,7 +29,8 @@ class Gpu:
             cuda.driver.CUDADriverError,
             cublas_lt.cuBLASLtError,
         )
-        self._spare: list[Lane] = []
+        self._spare: deque[Lane] = deque()
+        """None is ever dropped: closing its cuBLAS would wait for the whole device."""
         self.compile = lru_cache(maxsize=4096)(self._compile)
         try:
             if number >= (count := cuda.runtime.getDeviceCount()):
@@ -37,6 +42,10 @@ class Gpu:
         except Exception as error:  # each library has its own way to say that it is missing
             raise DeviceError(f"the GPU {self.name} cannot be used: {error}") from error
 
+    def __sizeof__(self) -> int:
+        """Lanes and kernels serve every session, and count in the footprint of none."""
+        return 0
+
     def run(self, work: Callable[[], Result], on_callers_stream: bool = False) -> Result:
         """Do `work` in a lane of its own, and wait until the GPU has done it too."""
         previous = self.cupy.cuda.runtime.getDevice()
@@ -46,12 +55,10 @@ class Gpu:
         except self.cupy.cuda.memory.OutOfMemoryError as error:
             reason = str(error)
         except self._faults as error:
-            self._require_alive(error)
-            if not any(
-                word in str(error) for word in ("MemoryAlloc", "OUT_OF_MEMORY", "ALLOC_FAILED")
-            ):
-                raise
             reason = str(error)
+            if not any(name in reason for name in _NAMES_OF_A_FULL_DEVICE):
+                self._require_alive(error)  # which a full device might fail too
+                raise
         finally:
             if previous != self._device.id:
                 self.cupy.cuda.runtime.setDevice(previous)
@@ -61,7 +68,11 @@ class Gpu:
 
     def release(self) -> None:
         """Give the driver back what no session or run is using."""
-        self._spare.clear()
+        with suppress(IndexError):  # runs may take the others meanwhile
+            for _ in range(len(self._spare)):
+                lane = self._spare.popleft()
+                lane.drop_workspace()
+                self._spare.append(lane)
         with self._device:
             self.cupy.get_default_memory_pool().free_all_blocks()
 

@@ -19,7 +19,7 @@ from engine.cuda.codegen.function import (
     Index,
     Pointer,
 )
-from engine.dims import Dim, Shape, ceil_divide, product
+from engine.dims import Dim, Shape, ceil_divide, is_nonnegative, product
 from engine.runtime.epilogue import Epilogue
 from engine.runtime.view import Address, Buffer, Loops, View
 
@@ -89,7 +89,11 @@ class Kernel(Function):
         return sum(index * self.size(stride) for index, stride in pairs if stride != 0)
 
     def at(self, view: View, position: Sequence[Index]) -> Pointer:
-        return Pointer(self.argument(view.start), self.offset(view, position))
+        offset = self.offset(view, position)
+        if is_nonnegative(view.offset):
+            return Pointer(self.argument(view.start), offset)
+        # Windows may start before their image, where no pointer should point.
+        return Pointer(self.argument(Address(view.buffer)), offset + self.size(view.offset))
 
     def load(self, view: View, position: Sequence[Index], width: int = 1) -> list[Expr]:
         """Neighbours along the last axis, from a multiple of `width`."""

@@ -54,8 +54,15 @@ class Lane:
             self._workspaces.append(Workspace(memory, memory.data.ptr, size))
         return self._workspaces[-1]
 
-    def capture(self, launch: Callable[[], None]) -> Any:
-        """A CUDA graph of what `launch` starts. Nothing runs meanwhile."""
+    def drop_workspace(self) -> None:
+        """Between runs."""
+        self._workspaces.clear()
+
+    def capture(self, launch: Callable[[], None]) -> Any | None:
+        """A CUDA graph of what `launch` starts. Nothing runs meanwhile.
+
+        None if another thread spoils it, as any wait for the whole device does.
+        """
         stream, self.stream = self.stream, self.own_stream
         try:
             with self.own_stream:
@@ -64,6 +71,10 @@ class Lane:
                     launch()
                 finally:
                     graph = self.own_stream.end_capture()
+        except self.cupy.cuda.runtime.CUDARuntimeError as error:
+            if "StreamCapture" not in str(error):
+                raise
+            return None
         finally:
             self.stream = stream
         return graph

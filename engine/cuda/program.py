@@ -134,8 +134,9 @@ class _Layout:
     def _capture(self, lane: Lane, bases: Bases) -> Iterator[Start]:
         for is_fixed, grouped in groupby(self.calls, _Call.has_fixed_addresses):
             starts = [call.start for call in grouped]
-            if is_fixed and len(starts) >= _FEWEST_IN_A_GRAPH:
-                yield partial(_replay, lane.capture(partial(_start_all, starts, lane, bases)))
+            is_worthwhile = is_fixed and len(starts) >= _FEWEST_IN_A_GRAPH
+            if is_worthwhile and (graph := lane.capture(partial(_start_all, starts, lane, bases))):
+                yield partial(_replay, graph)
             else:
                 yield from starts
 

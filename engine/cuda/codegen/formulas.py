@@ -7,12 +7,15 @@ meets any other operation.
 from collections.abc import Sequence
 from functools import cache
 
+import numpy as np
+
 from engine.cuda.codegen.function import FLOAT16, FLOAT32, Expr, Function
 from engine.cuda.codegen.printing import EXPRESSIONS, TYPES
 from engine.ops.precision import DType
 from engine.runtime.formula import Formula
 
 _ARITHMETIC = {"add", "subtract", "multiply", "divide", "square", "negative", "where"}
+_OVERFLOWING = _ARITHMETIC - {"divide", "where"}
 
 
 def can_emit(formula: Formula) -> bool:
@@ -38,6 +41,11 @@ def emit_formula(f: Function, formula: Formula, inputs: Sequence[Expr]) -> Expr:
         operands = [*map(value if step.name in _ARITHMETIC else rounded, step.operands)]
         if step.name == "cast":
             return widened(operands[0].astype(step.dtype))
+        if step.name in _OVERFLOWING and step.dtype.kind in "iu":
+            # C lets a compiler assume that signed numbers never wrap, and makes narrow ones signed.
+            unsigned = np.dtype(f"u{max(step.dtype.itemsize, 4)}")
+            wrapped = f.apply(step.name, unsigned, *(x.astype(unsigned) for x in operands))
+            return wrapped.astype(step.dtype)
         return f.apply(step.name, _computed_in(step.dtype), *operands)
 
     def rounded(position: int) -> Expr:

@@ -75,6 +75,7 @@ _FLOATS = {
     "fmin": "fmin({0}, {1})",
     "isinf": "isinf({0})",
     "quick_exp": "__expf({0})",
+    "unfused_subtract": "__fsub_rn({0}, {1})",
     **{name: f"{name}({{0}})" for name in (*_NAMED_AS_IN_C, *_TRIGONOMETRY)},
     **{f"arc{name}": f"a{name}({{0}})" for name in _TRIGONOMETRY},
 }

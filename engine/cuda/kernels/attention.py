@@ -59,10 +59,7 @@ def attention(
     # This formula needs finished probabilities, so the scores are computed a second time.
     for first, keys, values in head.slabs():
         probabilities: Sums = [
-            [
-                (x - tops[i // 2].value).call("quick_exp") * shares[i // 2]
-                for i, x in enumerate(four)
-            ]
+            [_weight(x, tops[i // 2].value) * shares[i // 2] for i, x in enumerate(four)]
             for four in head.scores(before, first, keys)
         ]
         accumulate(head.apply(after, probabilities, first, beyond=0), values, [1.0, 1.0])
@@ -79,15 +76,18 @@ def _soften(
         own = reduce(_larger, (x for four in scores for x in four[2 * query : 2 * query + 2]))
         largest = _larger(top.value, k.across(_SHARING_A_QUERY, _larger, own))
         shifts.append(largest.equals(-math.inf).where(largest.like(0), largest))
-        scales.append((top.value - shifts[-1]).call("quick_exp"))
+        scales.append(_weight(top.value, shifts[-1]))
         top.value = largest
-    weights: Sums = [
-        [(x - shifts[i // 2]).call("quick_exp") for i, x in enumerate(four)] for four in scores
-    ]
+    weights: Sums = [[_weight(x, shifts[i // 2]) for i, x in enumerate(four)] for four in scores]
     for query, total in enumerate(totals):
         terms = (x for four in weights for x in four[2 * query : 2 * query + 2])
         total.value = reduce(operator.add, terms, total.value * scales[query])
     return weights, scales
+
+
+def _weight(score: Expr, top: Expr) -> Expr:
+    """Fused with the product that scaled it, a huge top score would not cancel, and overflow."""
+    return score.call("unfused_subtract", top).call("quick_exp")
 
 
 def _larger(a: Expr, b: Expr) -> Expr:

@@ -57,6 +57,9 @@ def _overhanging(x: View, window: Window) -> View:
 def _bounds(x: View, window: Window) -> Iterator[Bound]:
     for axis, pads in enumerate(zip(window.pads_before, window.pads_after, strict=True), start=2):
         if pads != (0, 0):
+            # With its padding, since a view forgets the stride of an axis that has one cell.
+            length = x.shape[axis] + sum(pads)
+            shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
             counting = tuple(int(other == axis) for other in range(x.ndim))
-            coordinates = View(Counting(INT32, x.shape[axis] + sum(pads)), x.shape, counting)
+            coordinates = View(Counting(INT32, length), shape, counting)
             yield Bound(_overhanging(coordinates, window), x.shape[axis])

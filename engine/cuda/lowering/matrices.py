@@ -31,7 +31,8 @@ class Matrix(NamedTuple):
         """From `[*batch, *rows, columns]`, if each of the three can be made one axis."""
         batch, rows, columns = view.shape[:batch_axes], view.shape[batch_axes:-1], view.shape[-1]
         flat = view.reshape((product(batch), product(rows), columns))
-        if flat is None or not is_nonnegative(flat.strides[0]):
+        # Where the sign of the batches' stride cannot be proved, each run checks it.
+        if flat is None or (flat.strides[0] != 0 and is_nonnegative(-flat.strides[0])):
             return None
         for dense, other in ((2, 1), (1, 2)):
             leading = flat.shape[dense] if flat.shape[other] == 1 else flat.strides[other]
@@ -111,7 +112,8 @@ def _with_terms(out: Matrix, epilogue: Epilogue, batch_axes: int) -> _Target | N
         is_row = set(view.strides[:-1]) == {0} and view.is_dense_along(-1)
         if view.dtype != epilogue.out.dtype:
             return None
-        if is_row and not target.bias:
+        # A single row may be the very one that is overwritten, which only a residual may be.
+        if is_row and not target.bias and view.start != out.start:
             target = target._replace(bias=view)
         elif matrix and matrix._replace(start=out.start) == out and not target.residual:
             target = target._replace(residual=view)

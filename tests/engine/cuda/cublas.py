@@ -59,6 +59,7 @@ class Cublas:
             )
             result = alpha * (left @ right) + (beta * c.astype(np.float32) if beta else 0)
             if "BIAS" in epilogue:
+                assert d.ctypes.data != operation.BIAS_POINTER, "only C may be D"
                 result += self._strided(operation.BIAS_POINTER, d.dtype, (d.shape[1], 1), (1, 0))
             if "RELU" in epilogue:
                 result = np.maximum(result, 0)
@@ -73,6 +74,7 @@ class Cublas:
         assert leading >= rows > 0
         shape = layout.get("BATCH_COUNT", 1), rows, columns
         strides = layout.get("STRIDED_BATCH_OFFSET", 0), 1, leading
+        assert strides[0] >= 0
         return self._strided(address, _DTYPES[dtype], shape, strides)
 
     def _strided(self, address, dtype, shape, strides):

@@ -12,6 +12,7 @@ from engine.cuda.codegen.function import FLOAT16, WARP, WIDEST_ACCESS, WORD
 _FUNCTIONS = {
     "erf": scipy.special.erf,
     "quick_exp": np.exp,
+    "unfused_subtract": np.subtract,
     "quotient": np.floor_divide,
     "index_remainder": np.remainder,
     "variable": lambda x: x,

@@ -47,6 +47,8 @@ class Driver:
         self.streams_used = set()
         self.fault = None
         """While this is set, every wait raises it."""
+        self.spoils_captures = False
+        """As a thread does that waits for the whole device."""
         self.largest_allocation = 2**40
         self._functions, self._streams = {}, weakref.WeakValueDictionary()
         self._allocations = weakref.WeakValueDictionary()
@@ -100,7 +102,7 @@ class Driver:
             work()
 
     def memory_at(self, address):
-        """A window's first cell may lie before its image, so the nearest allocation counts."""
+        """An empty view may start just past its buffer, so the nearest allocation counts."""
 
         def distance(array):
             offset = address - array.ctypes.data
@@ -174,6 +176,8 @@ class _Stream:
 
     def end_capture(self):
         captured, self.captured = self.captured, None
+        if self._driver.spoils_captures:
+            raise CUDARuntimeError("cudaErrorStreamCaptureInvalidated")
 
         def replay():
             for work in captured:
@@ -185,6 +189,10 @@ class _Stream:
 class _RawKernel:
     def __init__(self, driver, code, name):
         self._driver, self._code, self._name = driver, code, name
+
+    def __sizeof__(self):
+        """The driver is no part of a session."""
+        return 0
 
     def compile(self):
         compile_with_nvrtc(self._code)

@@ -118,6 +118,17 @@ def test_attention_over_several_slabs(gpu, dtype, depth, columns, ending):
     assert kernels_of(session, one) == ["Attention"]
 
 
+def test_the_largest_of_huge_scaled_scores_takes_all_the_weight(gpu):
+    """With fixed sizes, a compiler finds nothing between the scaling and the shift."""
+    graph = model("""(float[1, 64, 16] q, float[1, 16, 64] k, float[1, 64, 16] v) => (y)
+        <float scale = {0.3}> {
+        product = MatMul(q, k)  scores = Mul(product, scale)  p = Softmax(scores)
+        y = MatMul(p, v) }""")
+    normal = Sketch(0).normal
+    q, k, v = normal((1, 64, 16)) * 1e12, normal((1, 16, 64)), normal((1, 64, 16))
+    check(np.float32, graph, {"q": q, "k": k, "v": v})
+
+
 def test_extreme_scores_stay_in_their_rows(gpu, monkeypatch):
     monkeypatch.setattr(test_attention, "check", partial(check, np.float32))
     test_attention.test_extreme_scores_stay_in_their_rows()
@@ -159,6 +170,48 @@ def test_gemms_of_one_input_are_one_call(gpu, dtype):
     )
     session = check(dtype, graph, {"x": normal((5, 24))})
     assert kernels_of(session, {"x": normal((5, 24)).astype(dtype)}).count("cuBLAS") == 1
+
+
+def test_a_bias_is_never_what_the_product_overwrites(gpu):
+    normal = Sketch(0).normal
+    graph = model(
+        """(float[1, 64] x) => (y) {
+            r = Softmax(x)  h = Abs(x)  p = MatMul(h, w)  s = Add(p, r)  y = Add(s, bias) }""",
+        weights={"w": normal((64, 64)), "bias": normal(64)},
+    )
+    check(np.float32, graph, {"x": normal((1, 64))})
+
+
+@pytest.mark.parametrize("image", [(5, 1), (1, 5), (1, 1)])
+def test_padding_around_an_axis_of_one_cell(gpu, image):
+    normal = Sketch(0).normal
+    graph = model(
+        f"(float[N, 3, {image[0]}, {image[1]}] x) => (y) {{ y = Conv<pads=[1, 1, 1, 1]>(x, w) }}",
+        weights={"w": normal((4, 3, 2, 2))},
+    )
+    check(np.float32, graph, {"x": normal((2, 3, *image))})
+
+
+def test_batches_whose_stride_has_no_provable_sign(gpu):
+    normal = Sketch(0).normal
+    graph = model(
+        """(float[N, 4, L] x) => (y, z) <int64[1] last = {-1}, int64[1] end = {-99},
+            int64[1] first = {0}> {
+            c = Conv<group=2, strides=[3]>(x, w)  t = Transpose<perm=[0, 2, 1]>(c)
+            y = MatMul(t, c)  back = Slice(c, last, end, first, last)  z = MatMul(t, back) }""",
+        weights={"w": normal((6, 2, 5))},
+    )
+    check(np.float32, graph, {"x": normal((2, 4, 17))})
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "int64"])
+def test_integers_wrap(gpu, dtype):
+    graph = model(
+        f"({dtype}[N] x) => (y, z) {{ s = Add(x, one)  y = Greater(s, x)  z = Mul(x, x) }}",
+        weights={"one": np.ones((), dtype)},
+    )
+    limits = np.iinfo(dtype)
+    check(np.float32, graph, {"x": np.array([limits.min, 3, limits.max], dtype)}, rtol=0, atol=0)
 
 
 def test_float32_products_keep_every_bit(gpu):

@@ -4,6 +4,8 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -142,6 +144,52 @@ def test_a_replay_is_few_launches(driver):
     assert driver.launches.total() < first / 2
 
 
+def test_a_spoilt_capture_fails_no_run(driver, monkeypatch):
+    monkeypatch.setattr(driver, "spoils_captures", True)
+    session, feeds = on("cuda", IMAGES), image_feeds(1, 8, 8)
+    assert_same(session.run(None, feeds), session.run(None, feeds))
+    assert driver.launches["graph"] == 0
+
+
+def test_a_wait_for_the_whole_device_during_a_capture(gpu, pytestconfig):
+    if not pytestconfig.getoption("gpu"):
+        pytest.skip("it asks what CUDA does")
+
+    def wait():
+        with suppress(gpu.cupy.cuda.runtime.CUDARuntimeError):
+            gpu.cupy.cuda.runtime.deviceSynchronize()
+
+    with ThreadPoolExecutor(1) as thread:
+        assert gpu.run(lambda: LANE.get().capture(lambda: thread.submit(wait).result())) is None
+    session, feeds = on("cuda", IMAGES), image_feeds(1, 8, 8)
+    assert_same(session.run(None, feeds), session.run(None, feeds))
+
+
+def test_releasing_memory_keeps_the_lanes(gpu):
+    lane, workspace = gpu.run(lambda: (LANE.get(), LANE.get().workspace(0)))
+    gpu.release()
+    same_lane, new_workspace = gpu.run(lambda: (LANE.get(), LANE.get().workspace(0)))
+    assert same_lane is lane
+    assert new_workspace is not workspace
+
+
+def test_a_product_that_cublas_has_no_kernel_for(driver, monkeypatch):
+    from tests.engine.cuda.cublas import Cublas
+
+    monkeypatch.setattr(Cublas, "matmul_algo_get_heuristic", lambda *_: None)
+    graph = model("(float[N, 13] x) => (y) { y = MatMul(x, w) }", weights={"w": normal(13, 11)})
+    feeds = {"x": normal(17, 13)}
+    assert_same(on("cuda", graph).run(None, feeds), on("cpu", graph).run(None, feeds), atol=1e-5)
+    assert driver.launches["cuBLAS"] == 0
+
+
+def test_an_input_on_another_gpu_is_refused(driver, gpu, monkeypatch):
+    session, feeds = on("cuda", OUTER), uploaded(gpu, outer_feeds(2))
+    monkeypatch.setattr(gpu.cupy.ndarray, "device", SimpleNamespace(id=1))
+    with pytest.raises(InputError, match="an input is on cuda:1, and the model on cuda:0"):
+        session.run(None, feeds)
+
+
 def test_strided_and_misaligned_inputs_are_read_and_left_alone(gpu):
     session = on("cuda", model("(float[N, 8] x) => (y, z) { y = Neg(x)  z = Identity(x) }"))
     x = normal(33)
@@ -213,6 +261,22 @@ def test_memory_counts_the_weights(gpu):
     assert 2**22 < on("cuda", graph).memory < 2.5 * 2**22
 
 
+def test_memory_leaves_out_the_workspaces_of_other_models(gpu):
+    other = on("cuda", OUTER)
+    other.run(None, outer_feeds(2))
+    assert on("cuda", OUTER).memory < 2**20
+
+
+def test_merged_products_go_on_sharing_their_weights(gpu):
+    layers = "".join(
+        f"a{i} = MatMul(x{i}, u)  b{i} = MatMul(x{i}, v)  x{i + 1} = Mul(a{i}, b{i})  "
+        for i in range(4)
+    )
+    weights = {"u": normal(512, 512), "v": normal(512, 512) + 1}
+    graph = model(f"(float[N, 512] x0) => (x4) {{ {layers} }}", weights=weights)
+    assert on("cuda", graph).memory < 2.5 * 2**21
+
+
 OUTER = model("(float[N, 1] a, float[1, N] b) => (y) { y = Add(a, b) }")
 
 
@@ -232,6 +296,14 @@ def test_a_full_device_is_an_error_that_passes(driver, monkeypatch):
         with pytest.raises(DeviceMemoryError, match="the memory of cuda:0 is full"):
             session.run(None, outer_feeds(100))
     assert (session.run(None, outer_feeds(100))[0] == 2).all()
+
+
+def test_a_device_too_full_for_a_stream_is_not_lost(driver, gpu, monkeypatch):
+    session = on("cuda", OUTER)
+    fault = gpu.cupy.cuda.runtime.CUDARuntimeError("cudaErrorMemoryAllocation: out of memory")
+    monkeypatch.setattr(driver, "fault", fault)
+    with pytest.raises(DeviceMemoryError):
+        session.run(None, outer_feeds(2))
 
 
 def test_a_fatal_error_says_that_the_device_is_lost(driver, gpu, monkeypatch):
