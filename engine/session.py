@@ -1,6 +1,5 @@
 """The engine's front door."""
 
-import copy
 import math
 import os
 import threading
@@ -27,7 +26,7 @@ from engine.limits import UNLIMITED, Limits
 from engine.meter import charge_objects
 from engine.runtime.arena import ARENAS
 from engine.runtime.footprint import footprint, mapped_bytes, require_deliverable
-from engine.runtime.plan import Plan
+from engine.runtime.plan import Plan, own
 from engine.runtime.sizes import GuardError
 from engine.runtime.steps import Profile, StepProfile
 from engine.signature import zip_map
@@ -208,10 +207,4 @@ def _deliver(result: Any, is_new: bool, classes: Sequence[Any] | None) -> Any:
     if classes is not None:
         charge_objects(result.size)
         return zip_map(classes, result)
-    return result if is_new else _own(result)
-
-
-def _own(result: Any) -> Any:
-    if isinstance(result, np.ndarray):
-        return np.array(result, order="C")
-    return [_own(item) for item in result] if isinstance(result, list) else copy.deepcopy(result)
+    return result if is_new else own(result)

@@ -17,7 +17,7 @@ from engine.graph.ir import Graph, Node, Value
 from engine.graph.rewrites.siblings import merge_sibling_products
 from engine.runtime.fusion import Group, formula_of
 from engine.runtime.placement import Placement
-from engine.runtime.plan import Compiled, Plan, Run
+from engine.runtime.plan import Compiled, Plan, Run, own
 from engine.runtime.schedule import Stage, stages
 from engine.runtime.steps import Profile
 
@@ -37,6 +37,7 @@ class CudaBackend:
             graph = merge_sibling_products(graph)
         plan = self.gpu.run(partial(Plan, graph, self.gpu.xp, self if has_kernels else None))
         plan.run = _OnGpu(self.gpu, plan.run, plan.output_is_new)
+        plan.output_is_new = [True] * len(graph.outputs)
         return plan
 
     def stages(self, graph: Graph) -> list[Stage]:
@@ -83,17 +84,17 @@ class _OnGpu:
         return self.gpu.run(partial(self._results, inputs, profile, stays), on_callers_stream=stays)
 
     def _results(self, inputs: Sequence[Any], profile: Profile | None, stays: bool) -> list[Any]:
-        results = self.run(inputs, profile)
-        if not stays:
-            return [*map(self.gpu.xp.download, results)]
-        pairs = zip(results, self.output_is_new, strict=True)
-        return [x if is_new else self._own(x) for x, is_new in pairs]
+        pairs = zip(self.run(inputs, profile), self.output_is_new, strict=True)
+        return [self._handed_over(result, is_new, stays) for result, is_new in pairs]
 
-    def _own(self, result: Any) -> Any:
+    def _handed_over(self, result: Any, is_new: bool, stays: bool) -> Any:
+        """Where the caller wants it, and sharing memory with nothing."""
         if isinstance(result, list):
-            return [*map(self._own, result)]
-        is_on_device = isinstance(result, self.gpu.cupy.ndarray)
-        return result.copy() if is_on_device else self.gpu.xp.upload(result)
+            return [self._handed_over(item, is_new, stays) for item in result]
+        moved = self.gpu.xp.upload(result) if stays else self.gpu.xp.download(result)
+        if is_new or moved is not result:
+            return moved
+        return result.copy() if isinstance(result, self.gpu.cupy.ndarray) else own(result)
 
     def _device_arrays(self, values: Sequence[Any]) -> Iterator[Any]:
         for value in values:

@@ -75,6 +75,7 @@ class Gpu:
                 self._spare.append(lane)
         with self._device:
             self.cupy.get_default_memory_pool().free_all_blocks()
+            self.cupy.get_default_pinned_memory_pool().free_all_blocks()
 
     def _in_lane(self, work: Callable[[], Result], on_callers_stream: bool) -> Result:
         try:

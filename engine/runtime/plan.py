@@ -14,6 +14,7 @@ each transfer, made at the first step that needs the value on the other side.
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -68,6 +69,13 @@ class Plan:
             for index, value in enumerate(graph.outputs)
         ]
         """Whether each result is sure to share memory with no input, constant or other result."""
+
+
+def own(result: Any) -> Any:
+    """A copy of a result that is not new."""
+    if isinstance(result, np.ndarray):
+        return np.array(result, order="C")
+    return [own(item) for item in result] if isinstance(result, list) else copy.deepcopy(result)
 
 
 class _Planner:
@@ -170,11 +178,11 @@ class _Planner:
             return value
         if (value, place) not in self._copies:
             move = self._xp.upload if place.is_device else self._xp.download
-            copy = self._copies[value, place] = Value(value.dtype)
+            moved = self._copies[value, place] = Value(value.dtype)
             if value.constant is None or value in self._names:
-                self._assign([copy], f"{self._global(move)}({self._list([value])})")
+                self._assign([moved], f"{self._global(move)}({self._list([value])})")
             else:
-                copy.contents = move(value.constant)
+                moved.contents = move(value.constant)
         return self._copies[value, place]
 
     def _measure(self, values: Sequence[Value]) -> None:

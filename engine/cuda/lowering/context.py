@@ -4,8 +4,6 @@ from collections.abc import Hashable, Sequence
 from functools import partial
 from itertools import count
 
-import numpy as np
-
 from engine.cuda.codegen.printing import source
 from engine.cuda.gpu import Gpu
 from engine.cuda.kernel import Kernel
@@ -14,7 +12,7 @@ from engine.cuda.kernels.normalization import layer_norm, softmax
 from engine.cuda.kernels.patches import Bound, unfold
 from engine.cuda.kernels.reductions import reduce
 from engine.cuda.launch import Launch, start_kernel
-from engine.cuda.lowering.matrices import Matrix, multiply, padded_length
+from engine.cuda.lowering.matrices import Matrix, multiply, padded_length, weights
 from engine.dims import Dim
 from engine.lowering.context import SHARED, Context, Explain, Reduction
 from engine.ops.namespace import HostArray
@@ -72,13 +70,10 @@ class CudaContext(Context):
         if not (rows and Matrix.of(rows, batch_axes=1)):
             rows = self.allocate((*pixels, padded_length(depth, patches.dtype)), patches.dtype)
             self.launch(unfold(rows, patches, bounds))
-        shape = (*filters.shape[:2], static(rows.shape[-1]))
-
-        def fill(out: HostArray) -> None:
-            out.reshape(shape)[..., :depth] = np.reshape(filters, (*shape[:2], depth))
-
-        weights = self.prepared(key, shape, fill, patches.dtype)
-        multiply(self, epilogue, rows, weights.move_axis(-1, -2))
+        matrices = filters.reshape(*filters.shape[:2], depth).mT
+        multiply(
+            self, epilogue, rows, weights(self, key, matrices, rows.dtype, static(rows.shape[-1]))
+        )
 
 
 lowers = CudaContext.lowerings.lowers

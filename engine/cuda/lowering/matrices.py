@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -10,7 +11,9 @@ from engine.cuda.codegen.function import FLOAT16, FLOAT32, WIDEST_ACCESS
 from engine.cuda.launch import SCRATCH, Launch, start_product
 from engine.cuda.lowering.endings import sum_and_activation
 from engine.dims import Dim, ceil_divide, is_nonnegative, product
+from engine.ops.namespace import HostArray
 from engine.ops.precision import DType
+from engine.ops.shapes import static
 from engine.runtime.epilogue import Epilogue
 from engine.runtime.view import Address, View
 
@@ -55,8 +58,24 @@ def padded_length(length: Dim, dtype: DType) -> Dim:
     return ceil_divide(length, multiple) * multiple
 
 
+def weights(c: CudaContext, key: Hashable, matrices: HostArray, dtype: DType, depth: int) -> View:
+    """Constant `[..., depth, columns]`, padded with zeros, in the layout that is fastest."""
+    *batch, given_depth, given_columns = matrices.shape
+    by_column, columns = dtype == FLOAT16, given_columns
+    if by_column and columns >= _WORTH_ALIGNING:  # or it would use an old GPU's kernel
+        columns = static(padded_length(columns, dtype))
+    shape = (*batch, columns, depth) if by_column else (*batch, depth, columns)
+
+    def fill(out: HostArray) -> None:
+        stored = out.reshape(shape)
+        (stored.mT if by_column else stored)[..., :given_depth, :given_columns] = matrices
+
+    view = c.prepared(key, shape, fill, dtype)
+    return view.move_axis(-1, -2) if by_column else view
+
+
 def multiply(c: CudaContext, epilogue: Epilogue, a: View, b: View, wide: bool = False) -> None:
-    """`[*batch, *rows, depth]` by `[*batch, depth, columns]`.
+    """`[*batch, *rows, depth]` by `[*batch, depth, columns]`, which may have spare columns.
 
     What cuBLAS cannot do of the epilogue is a second kernel. If `wide`, that gets float32.
     """
@@ -77,7 +96,9 @@ def multiply(c: CudaContext, epilogue: Epilogue, a: View, b: View, wide: bool = 
         extent, flops = product(sizes[:3]), 2 * product(sizes)
         c.launches.append(Launch(start, extent, arguments, c.label, "cuBLAS", flops, sizes[3]))
 
-    direct = _writable(out, batch_axes) if out.dtype == a.dtype else None
+    fits = (out.dtype, out.shape[-1]) == (a.dtype, b.shape[-1])
+    direct = Matrix.of(out, batch_axes) if fits else None
+    direct = None if direct and direct.is_transposed else direct
     is_plain, activation = sum_and_activation(epilogue.formula, a.dtype)
     if direct and is_plain and (target := _with_terms(direct, epilogue, batch_axes)):
         launch(form._replace(activation=activation), target)
@@ -85,23 +106,12 @@ def multiply(c: CudaContext, epilogue: Epilogue, a: View, b: View, wide: bool = 
     dtype = FLOAT32 if wide else a.dtype
     is_free = all(view.buffer is not out.buffer for view in epilogue.views[1:])
     if not (direct and is_free and dtype == out.dtype):
-        rows = c.allocate((*out.shape[:-1], padded_length(out.shape[-1], dtype)), dtype)
+        rows = c.allocate((*out.shape[:-1], padded_length(b.shape[-1], dtype)), dtype)
         out = rows.slice(-1, 0, out.shape[-1])
         direct = Matrix.of(rows, batch_axes)
         assert direct is not None
     launch(form._replace(out_dtype=dtype), _Target(direct))
     c.elementwise(epilogue, out)
-
-
-def _writable(out: View, batch_axes: int) -> Matrix | None:
-    """None too if odd rows would keep a large product off the tensor cores."""
-    matrix = Matrix.of(out, batch_axes)
-    if matrix is None or matrix.is_transposed:
-        return None
-    columns = out.shape[-1]
-    is_large = out.dtype == FLOAT16 and isinstance(columns, int) and columns >= _WORTH_ALIGNING
-    is_odd = padded_length(matrix.leading, out.dtype) != matrix.leading
-    return None if is_large and is_odd else matrix
 
 
 def _with_terms(out: Matrix, epilogue: Epilogue, batch_axes: int) -> _Target | None:

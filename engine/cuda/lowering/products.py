@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from engine.cuda.kernels.attention import LARGEST_HEAD, attention
 from engine.cuda.lowering.context import CudaContext, lowers
-from engine.cuda.lowering.matrices import multiply
+from engine.cuda.lowering.matrices import multiply, weights
 from engine.graph.ir import Node, Value
 from engine.lowering.context import gives_floats
 from engine.lowering.products import as_matrices, attention_parts
@@ -30,7 +28,8 @@ def small_head_attention(group: Group, feeder: Feeder) -> Sequence[Group]:
 def matmul(c: CudaContext, node: Node) -> None:
     if c.group.feeders:
         epilogue, views, before, after = attention_parts(c, node)
-        c.launch(attention(epilogue, views, before, after), nonzero=views[1].shape[-1])
+        for kernel in attention(epilogue, views, before, after):
+            c.launch(kernel, nonzero=views[1].shape[-1])
         return
     left, right = node.reads()
     (epilogue, a), b = as_matrices(c, node, c.view(left)), _right_operand(c, right)
@@ -45,7 +44,4 @@ def _right_operand(c: CudaContext, b: Value) -> View:
         return c.view(b).insert_axes(1, (1,))
     if b.constant is None:
         return c.view(b)
-    by_column = b.constant.swapaxes(-1, -2)  # the layout of cuBLAS's fastest kernels
-    shape = by_column.shape
-    stored = c.prepared(b, shape, lambda out: np.copyto(out.reshape(shape), by_column), b.dtype)
-    return stored.move_axis(-1, -2)
+    return weights(c, b, b.constant, b.constant.dtype, b.constant.shape[-2])

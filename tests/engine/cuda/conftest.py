@@ -1,10 +1,21 @@
 """These tests run on a stand-in for a GPU, or with `--gpu` on a real one."""
 
+import re
+
 import pytest
 
 from engine.cuda import libraries
 from engine.cuda.gpu import find_gpu
 from engine.cuda.lowering import context
+
+
+@pytest.fixture(autouse=True)
+def _exact_zeros(request):
+    if request.config.getoption("gpu") and re.search(
+        r"\[test_dft_inverse(_opset19)?\]", request.node.name
+    ):
+        reason = "it expects numpy's rounding error of 1.9e-7 where cuFFT gives the true 0"
+        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
 
 
 @pytest.fixture(scope="module")

@@ -65,6 +65,7 @@ class Driver:
         cupy.empty = partial(self._empty, cupy.empty)
         cupy.RawKernel = partial(_RawKernel, self)
         cupy.get_default_memory_pool = lambda: SimpleNamespace(free_all_blocks=lambda: None)
+        cupy.get_default_pinned_memory_pool = cupy.get_default_memory_pool
         cupy.cuda = SimpleNamespace(
             Device=_Device,
             Stream=partial(_Stream, self),

@@ -129,6 +129,24 @@ def test_the_largest_of_huge_scaled_scores_takes_all_the_weight(gpu):
     check(np.float32, graph, {"q": q, "k": k, "v": v})
 
 
+def test_attention_with_few_blocks_and_with_many(gpu):
+    graph = model("""(float[N, 3, 16] q, float[N, 16, 70] k, float[N, 70, 8] v) => (y) {
+        scores = MatMul(q, k)  p = Softmax(scores)  y = MatMul(p, v) }""")
+    normal = Sketch(0).normal
+    shapes = {"q": (3, 16), "k": (16, 70), "v": (70, 8)}
+    feeds = [{name: normal((n, *shape)) for name, shape in shapes.items()} for n in (0, 64, 65)]
+    session = check(np.float32, graph, *feeds)
+    assert [kernels_of(session, each) for each in feeds] == [[], ["Attention"], ["Attention"]]
+
+
+@pytest.mark.parametrize("dtype", PRECISIONS)
+def test_an_odd_number_of_columns(gpu, dtype):
+    normal = Sketch(0).normal
+    weights = {"w": normal((24, 1001)), "b": normal(1001)}
+    graph = model("(float[N, 24] x) => (y) { p = MatMul(x, w)  y = Add(p, b) }", weights=weights)
+    check(dtype, graph, {"x": normal((5, 24))})
+
+
 def test_extreme_scores_stay_in_their_rows(gpu, monkeypatch):
     monkeypatch.setattr(test_attention, "check", partial(check, np.float32))
     test_attention.test_extreme_scores_stay_in_their_rows()

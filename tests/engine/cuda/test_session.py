@@ -22,6 +22,7 @@ from engine import (
     devices,
     resolve_device,
 )
+from engine.cuda import namespace
 from engine.cuda.lane import LANE
 from tests.engine.cpu.networks import IMAGES, TEXT, image_feeds, normal, text_feeds
 from tests.engine.cuda.arrays import TRAFFIC
@@ -282,6 +283,16 @@ OUTER = model("(float[N, 1] a, float[1, N] b) => (y) { y = Add(a, b) }")
 
 def outer_feeds(length):
     return {"a": np.ones((length, 1), "f"), "b": np.ones((1, length), "f")}
+
+
+def test_large_results_stay_the_callers_and_few_are_pinned(gpu, monkeypatch):
+    monkeypatch.setattr(namespace, "_MOST_PINNED", 3 * 2**20)
+    session, ones = on("cuda", OUTER), outer_feeds(512)
+    kept = [session.run(None, ones | {"a": ones["a"] * i})[0][::2] for i in range(5)]
+    assert [np.unique(y).tolist() for y in kept] == [[1], [2], [3], [4], [5]]
+    assert sum(gpu.xp._pinned.values()) == 3 * 2**20
+    del kept
+    assert not gpu.xp._pinned
 
 
 def test_a_run_is_held_to_its_memory_limit(gpu):
