@@ -76,4 +76,5 @@ def _linker(generation: int) -> Any:
     """It keeps 10 KB of each library that was ever in it, and goes with the last of them."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()
+    # The default linker maps code and its constants apart, and aborts if they land 2 GiB apart.
+    return llvm.create_lljit_compiler(use_jit_link=True)
