@@ -14,13 +14,13 @@ from pathlib import Path
 from benchmarks import options, peers, zoo
 from benchmarks.comparison import session_run
 from benchmarks.report import Report, Row, cell
-from benchmarks.tensors import Feed
+from benchmarks.tensors import Feed, Run
 from engine import InputError, Session
 
 DEFAULT_MODELS = ("minilm", "resnet50", "vit", "distilgpt2")
 _NEW_SHAPES = 5
 
-Load = Callable[[Path, Feed, int], peers.Run]
+Load = Callable[[Path, Feed, int], Run]
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Cost:
     peak_megabytes: float
 
 
-def _load_ours(cache_dir: str, path: Path, feed: Feed, threads: int) -> peers.Run:
+def _load_ours(cache_dir: str, path: Path, feed: Feed, threads: int) -> Run:
     return session_run(Session(path, "cpu", threads, cache_dir=cache_dir), feed)
 
 
@@ -90,7 +90,7 @@ def _new_shape_seconds(session: Session, feed: Feed) -> tuple[float, float] | No
     return statistics.median(firsts), statistics.median(repeats)
 
 
-def _seconds(run: peers.Run) -> float:
+def _seconds(run: Run) -> float:
     start = time.perf_counter()
     run()
     return time.perf_counter() - start

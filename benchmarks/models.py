@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks import options, peers, zoo
 from benchmarks.comparison import Loader, compare, fastest, load_session, ratio, session_run
 from benchmarks.report import Report, Row, cell, milliseconds
-from benchmarks.tensors import Feed
+from benchmarks.tensors import Feed, Run
 from engine import Session
 from service.measuring import timing
 
@@ -38,7 +38,7 @@ class _Ours:
         self.load_seconds = time.perf_counter() - start
         return session
 
-    def prepare(self, feed: Feed) -> peers.Run:
+    def prepare(self, feed: Feed) -> Run:
         return session_run(self.session, feed)
 
     def kernel_share(self, feed: Feed) -> float:
