@@ -25,7 +25,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(f"{flag(name)} or INFERD_{name.upper()}: {reason}", status=2)
     except BrokenPipeError:  # as in `inferd ops | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (ServiceError, OSError) as error:
+    except OSError as error:
+        reason = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        return _fail(reason, status=1)
+    except ServiceError as error:
         return _fail(str(error), status=1)
     except KeyboardInterrupt:
         return 130

@@ -16,7 +16,8 @@ from service.hub import locate
 
 def run(arguments: Namespace) -> None:
     conversion, destination = _conversion(arguments), arguments.destination.expanduser()
-    source = locate(arguments.model).model
+    found = locate(arguments.model)
+    source = found.model
     model, files = surgery.load(source)
     converted = surgery.convert(model, conversion, files)
     written = surgery.save(converted, destination, files, overwrite=arguments.force, spare=source)
@@ -26,6 +27,10 @@ def run(arguments: Namespace) -> None:
         return
     for path, size in sizes.items():
         print(f"Wrote {path} ({ByteSize(size).human_readable()})")
+    if left := sorted(found.side_files.keys() - locate(destination).side_files.keys()):
+        print(f"Not copied, and needed for text or images: {', '.join(left)}")
+    if conversion.float16:
+        print("Rounded weights change the answers. `inferd verify --original` shows by how much.")
 
 
 def _conversion(arguments: Namespace) -> surgery.Conversion:

@@ -41,6 +41,7 @@ def _print_one(model: Descriptor) -> None:
             "Digest": model["digest"],
             "Side files": ", ".join(model["files"]),
             "Options": json.dumps(model["options"]) if model["options"] else "",
+            "Accepts": ", ".join(model["accepts"]),
             "Loaded": f"on {model['device']}" if model["loaded"] else "no",
             "Batches": verdict(model["batch_obstacle"]),
         }

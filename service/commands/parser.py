@@ -51,7 +51,9 @@ def _push(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="[ID=]MODEL", help=_MODEL)
     add("--file", **_MANY, type=Path, help="one more side file")
+    add("--no-side-files", action="store_true", help="bring only its external data and --file")
     add("--options", metavar="JSON|FILE", help="the version's options")
+    add("--pooling", choices=["mean", "first"], help="short for the option output.pooling")
     add("--no-promote", action="store_true", help="stage the version without traffic")
     add("--alias", **_MANY, metavar="NAME", help="point this alias at the version")
     _add_server(parser)
@@ -101,6 +103,7 @@ def _verify(parser: ArgumentParser) -> None:
     """Compare our answers and time with onnxruntime's."""
     _add_local_run(parser)
     add = parser.add_argument
+    add("--original", metavar="MODEL", help="what onnxruntime runs, to check a conversion of it")
     add(
         "--tolerance",
         type=_positive(float),
@@ -171,6 +174,7 @@ def _add_request(parser: ArgumentParser) -> None:
     add("--inputs", metavar="JSON|FILE", help=_INPUTS)
     add("--size", **_MANY, metavar="AXIS=N", help=_SIZE)
     add("--text", action="append", help="a text; repeat it for a batch")
+    add("--pair", action="append", nargs=2, metavar="TEXT", help="two texts; repeat it likewise")
     add("--image", action="append", type=Path, metavar="FILE", help="an image; repeat it likewise")
     add("--rows", metavar="JSON|FILE", help="a list of objects keyed by column")
     parser.add_argument(

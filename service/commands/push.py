@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 from tqdm import tqdm
 
@@ -18,13 +19,12 @@ def run(arguments: Namespace) -> None:
     if not named or is_reference(arguments.model) or Path(arguments.model).exists():
         model_id, location = None, arguments.model
     aliases = list(map(check_alias, arguments.alias))
-    options = {} if arguments.options is None else read_json(arguments.options)
-    if not isinstance(options, dict):
-        raise UsageError("--options must be a JSON object")
+    options = _options(arguments)
     found = locate(location)
     if model_id is None and not is_id(model_id := found.name):
         raise UsageError(f"{found.name!r} cannot be a model's id; give one, as ID={location}")
-    files = found.files | {path.name: path for path in arguments.file}
+    brought = found.external_data if arguments.no_side_files else found.files
+    files = brought | {path.name: path for path in arguments.file}
     size = sum(path.stat().st_size for path in (found.model, *files.values()))
 
     # The bar shows only on a terminal, and stays while the server compiles.
@@ -51,3 +51,15 @@ def run(arguments: Namespace) -> None:
         print(f"With it: {printable(', '.join(files))}")
     print()
     print_signature(model)
+    print(f"\nA request may carry: {', '.join(model['accepts'])}")
+
+
+def _options(arguments: Namespace) -> dict[str, Any]:
+    options = {} if arguments.options is None else read_json(arguments.options)
+    if not isinstance(options, dict):
+        raise UsageError("--options must be a JSON object")
+    if arguments.pooling:
+        if not isinstance(output := options.get("output") or {}, dict):
+            raise UsageError("'output' in --options must be a JSON object")
+        options["output"] = output | {"pooling": arguments.pooling}
+    return options

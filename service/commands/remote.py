@@ -25,8 +25,8 @@ def split_reference(text: str) -> tuple[str, str | None]:
 def inference_call(client: Client, arguments: Namespace) -> calls.Call[Outputs]:
     model_id, version = split_reference(arguments.reference)
     given: dict[str, Any]
-    if arguments.text or arguments.image:
-        given = {"text": arguments.text, "image": arguments.image}
+    if arguments.text or arguments.pair or arguments.image:
+        given = {"text": arguments.text, "pairs": arguments.pair, "image": arguments.image}
     elif arguments.rows is not None:
         given = {"rows": read_json(arguments.rows)}
     elif arguments.inputs is not None:

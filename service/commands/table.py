@@ -19,11 +19,12 @@ def print_facts(facts: Mapping[str, object]) -> None:
 
 
 def print_signature(model: Mapping[str, Any]) -> None:
-    """`inputs` and `outputs` as a descriptor has them."""
+    """`inputs`, `outputs` and any `added_outputs`, as a descriptor has them."""
+    sides = {"input": "inputs", "output": "outputs", "added": "added_outputs"}
     rows = [
         (side, port["name"], _type(port), shape_text(port["shape"]))
-        for side in ("input", "output")
-        for port in model[f"{side}s"]
+        for side, key in sides.items()
+        for port in model.get(key, ())
     ]
     print_table(("", "NAME", "TYPE", "SHAPE"), rows, "<<<<")
 

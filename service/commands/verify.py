@@ -25,14 +25,10 @@ def run(arguments: Namespace) -> None:
     feeds = feeds_for(session, arguments)
     ours = partial(session.run, None, feeds)
     actual = ours()
-    theirs, expected = _ask_onnxruntime(path, session.threads, feeds)
-    errors = dict(
-        zip(
-            (spec.name for spec in session.outputs),
-            map(relative_error, actual, expected),
-            strict=True,
-        )
-    )
+    original = locate(arguments.original).model if arguments.original else path
+    names = [spec.name for spec in session.outputs]
+    theirs, expected = _ask_onnxruntime(original, session.threads, names, feeds)
+    errors = dict(zip(names, map(relative_error, actual, expected), strict=True))
     wrong = [name for name, error in errors.items() if error > arguments.tolerance]
     seconds = median_seconds({"inferd": ours, "onnxruntime": theirs}, arguments.seconds)
     report = {
@@ -52,7 +48,7 @@ def run(arguments: Namespace) -> None:
 
 
 def _ask_onnxruntime(
-    path: Path, threads: int, feeds: dict[str, Any]
+    path: Path, threads: int, names: list[str], feeds: dict[str, Any]
 ) -> tuple[Callable[[], list[Any]], list[Any]]:
     """A call that runs the model, and its answer."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it reports usage once imported
@@ -62,7 +58,7 @@ def _ask_onnxruntime(
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     try:
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        return partial(session.run, None, feeds), session.run(None, feeds)
+        return partial(session.run, names, feeds), session.run(names, feeds)
     except Exception as error:  # its errors have no base of their own
         raise ServiceError(f"inferd runs the model, but onnxruntime does not: {error}") from error
 

@@ -132,3 +132,21 @@ def test_verify_passes_equal_answers_and_fails_others(inferd, monkeypatch):
     text = inferd("verify", "m.onnx", "--size=n=50", *quick, status=1)
     assert ["y", "0.0e+00", "yes"] in map(str.split, text.splitlines())
     assert "error: 'noise' differed" in text
+
+
+def test_verify_measures_what_a_conversion_changed(inferd, monkeypatch):
+    monkeypatch.setattr(timing, "PAUSE_SECONDS", 0)
+    proto = parse_model("(float[n, 64] x) => (float[n, 64] y) {y = MatMul(x, w)}")
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(WEIGHTS, "w"))
+    onnx.save(proto, "m.onnx")
+    assert "verify --original" in inferd("convert", "m.onnx", "half.onnx", "--float16")
+    verify = ["verify", "half.onnx", "--seconds=0.001", "--threads=1", "--json"]
+    assert json.loads(inferd(*verify))["errors"]["y"] < 1e-6
+    assert 1e-4 < json.loads(inferd(*verify, "--original=m.onnx"))["errors"]["y"] < 1e-3
+
+
+def test_convert_names_the_side_files_that_stay_behind(inferd, dense):
+    Path("tokenizer.json").write_text("{}")
+    Path("elsewhere").mkdir()
+    assert "tokenizer.json" in inferd("convert", dense, "elsewhere/new.onnx")
+    assert "tokenizer.json" not in inferd("convert", dense, "beside.onnx")

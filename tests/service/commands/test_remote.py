@@ -7,7 +7,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.service.support import COUNTER, adder, model, save_with_external_data, server_process
+from tests.service.processing.models import COLOURS, TOKENIZER, embedding_of, encoder
+from tests.service.support import (
+    COUNTER,
+    adder,
+    model,
+    save_with_external_data,
+    server_process,
+    write_files,
+)
 
 
 @pytest.fixture(scope="module")
@@ -30,6 +38,29 @@ def test_push_finds_external_data(inferd, tmp_path):
     )
     assert "far@1 already holds" in inferd("push", "far/model.onnx")
     assert inferd("infer", "far", "--inputs=[1, 2]") == "y: float32 [2]\n  [11., 22.]\n"
+
+
+def test_push_takes_a_pooling_and_shows_what_it_adds(inferd, tmp_path):
+    write_files(tmp_path, {"words.onnx": encoder(), "tokenizer.json": json.dumps(TOKENIZER)})
+    unscaled = '--options={"output": {"normalize": false}}'
+    for text in (inferd("push", "words.onnx", "--pooling=mean", unscaled), inferd("ls", "words")):
+        assert ["added", "embedding", "float32", "[n,", "4]"] in map(str.split, text.splitlines())
+        assert "inputs, text, pairs" in text
+
+    def answer(name, *flags):
+        reply = inferd("infer", "words", f"--output={name}", "--json", *flags)
+        return json.loads(reply)["outputs"][name]["data"]
+
+    expected = [embedding_of("a b", normalize=False)]
+    np.testing.assert_allclose(answer("embedding", "--text=a b"), expected, atol=1e-6)
+    assert answer("ids", "--pair", "a", "b") == [[2, 4, 3, 5, 3]]
+
+
+def test_push_can_leave_a_side_file_that_is_refused(inferd, tmp_path):
+    config = json.dumps({"image_processor_type": "DetrImageProcessor"})
+    write_files(tmp_path, {"boxes.onnx": COLOURS, "preprocessor_config.json": config})
+    assert "DetrImageProcessor" in inferd("push", "boxes.onnx", status=1)
+    assert json.loads(inferd("push", "boxes.onnx", "--no-side-files", "--json"))["files"] == []
 
 
 def test_a_model_is_converted_as_it_is_registered(inferd):
@@ -99,6 +130,8 @@ def test_bench_fails_if_a_request_does(inferd, tmp_path):
 def test_failures_are_one_line(inferd):
     assert "key" in inferd("ls", "--key=wrong", status=1)
     assert "absent.onnx" in inferd("push", "absent.onnx", status=1)
+    missing = inferd("infer", "demo", "--image=absent.jpg", status=1)
+    assert missing == "inferd: error: absent.jpg: No such file or directory\n"
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"
