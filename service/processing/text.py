@@ -9,6 +9,7 @@ from tokenizers import Encoding, Tokenizer
 from service.codecs.arrays import Array
 from service.errors import BadInputError, BadOptionsError, TooLargeError
 from service.processing.options import TextOptions
+from service.processing.tokenizer_limits import check_tokenizer
 from service.store import Port
 
 TOKEN_IDS, MASK = "input_ids", "attention_mask"
@@ -17,6 +18,8 @@ TOKEN_INPUTS = {TOKEN_IDS, MASK, "token_type_ids", "position_ids"}
 MAX_TEXTS = 2048
 MAX_CHARACTERS = 4 << 20  # tokenising takes a few hundred bytes for each
 MAX_PADDED_TOKENS = 4 << 20
+
+_CHARACTERS_AT_ONCE = 1024
 
 
 class Tokens(NamedTuple):
@@ -52,6 +55,7 @@ class TextEncoder:
             self._tokenizer = Tokenizer.from_str(definition)
         except Exception as error:  # it has no class of its own
             raise BadOptionsError(f"tokenizer.json is not a tokenizer: {error}") from None
+        self._growth = check_tokenizer(self._tokenizer)
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self._options = options
@@ -69,17 +73,32 @@ class TextEncoder:
         if self._options.lowercase:
             texts = [text.lower() for text in texts]
         rows, truncated = [], []
-        try:  # Unlike `encode`, this lets go of the GIL.
+        try:
+            self._check_normalized_length(texts)
+            # Unlike `encode`, this lets go of the GIL.
             encodings = iter(self._tokenizer.encode_batch_fast(texts, add_special_tokens=False))
             for item in items:
                 parts = [next(encodings) for _ in item]
                 truncated.append(self._truncate(parts))
                 rows.append(self._tokenizer.post_process(*parts))
-        except BadOptionsError:
+        except (BadOptionsError, TooLargeError):
             raise
-        except BaseException as error:  # It panics, which is no Exception, at a runaway pattern.
+        except BaseException as error:  # a panic is no Exception
             raise BadInputError(f"the tokenizer cannot read the text: {error}") from None
         return Tokens(self._feeds(rows), sum(map(len, rows)), truncated)
+
+    def _check_normalized_length(self, texts: list[str]) -> None:
+        """In slices, since even Unicode's own rules make 18 characters of one."""
+        normalizer, length = self._tokenizer.normalizer, 0
+        if normalizer is None or sum(map(len, texts)) * self._growth <= MAX_CHARACTERS:
+            return
+        for text in texts:
+            for start in range(0, len(text), _CHARACTERS_AT_ONCE):
+                length += len(normalizer.normalize_str(text[start : start + _CHARACTERS_AT_ONCE]))
+                if length > MAX_CHARACTERS:
+                    raise TooLargeError(
+                        f"a request is limited to {MAX_CHARACTERS:,} characters once normalized"
+                    )
 
     def _room(self, is_pair: bool) -> int | None:
         """For the text's own tokens."""

@@ -214,5 +214,5 @@ def test_a_regular_expression_cannot_run_away(server):
     assert infer(server, "regex", {"inputs": [trap]}).json()["outputs"]["y"]["data"] == [False]
     split = {"type": "Split", "pattern": {"Regex": "(a+)+\\1$"}, "behavior": "Isolated"}
     files = {"tokenizer.json": TOKENIZER | {"pre_tokenizer": split | {"invert": False}}}
-    register_embedder(server, files=files, model_id="words").raise_for_status()
-    assert_error(infer(server, "words", {"text": trap}), 422, "bad_input", "limit")
+    reply = register_embedder(server, files=files, model_id="words")
+    assert_error(reply, 422, "bad_request", "backtrack")
