@@ -16,11 +16,10 @@ from service.store import Store
 logger = logging.getLogger("inferd")
 
 _MODEL = r"/models/[^/]+(/versions/[^/]+)?"
-_PUBLIC = re.compile(
-    r"(GET|HEAD) ((/v2)?/health/(live|ready)|/|/docs|/openapi\.json|/console/static/[^/]+)"
-)
+_PUBLIC = re.compile(r"(GET|HEAD) ((/v2)?/health/(live|ready)|/|/docs|/console/static/[^/]+)")
 _LIST_OR_RUN = re.compile(
-    rf"(GET|HEAD) (/metrics|/models|{_MODEL}|/v2|/v2{_MODEL}(/ready|/config|/stats)?)"
+    rf"(GET|HEAD) (/metrics|/openapi\.json|/models|{_MODEL})"
+    rf"|(GET|HEAD) /v2({_MODEL}(/ready|/config|/stats)?)?"
     rf"|GET /console/(activity|models/[^/]+/versions)|POST /console{_MODEL}/profile"
     rf"|POST ((/v2)?{_MODEL}/infer|/v1/embeddings|/v2/repository/index)"
 )

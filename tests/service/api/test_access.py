@@ -12,7 +12,7 @@ from tests.service.support import adder, assert_error, server_process, snapshot
 # Every other route, including any new one, must refuse all but an API key.
 PUBLIC = {
     *(f"GET {prefix}/health/{probe}" for prefix in ("", "/v2") for probe in ("live", "ready")),
-    *(f"{method} {page}" for method in ("GET", "HEAD") for page in ("/", "/docs", "/openapi.json")),
+    *(f"{method} {page}" for method in ("GET", "HEAD") for page in ("/", "/docs")),
     "GET /console/static/{name}",
 }
 _OF_A_VERSION = [
@@ -28,6 +28,8 @@ LIST_OR_RUN = {
     "GET /console/models/{id}/versions",
     "GET /metrics",
     "GET /models",
+    "GET /openapi.json",
+    "HEAD /openapi.json",
     "GET /v2",
     "GET /v2/models/stats",
     "POST /v1/embeddings",

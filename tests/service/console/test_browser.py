@@ -249,3 +249,11 @@ def test_an_infer_key_runs_models_and_never_appears(visit, tmp_path):
 def test_the_api_viewer_needs_no_other_site(server, visit):
     page = visit(server, "docs")
     expect(page.locator("[data-path='/models/{id}/infer']")).to_be_visible()
+
+
+def test_the_api_viewer_asks_for_a_key(store_path, visit):
+    with server_process(store_path, "--workers=1", "--infer-key=secret") as server:
+        page = visit(server, refusals=[401])
+        page.on("dialog", lambda dialog: dialog.accept("secret"))
+        page.goto(str(server.base_url.join("/docs")))
+        expect(page.locator("[data-path='/models/{id}/infer']")).to_be_visible()
