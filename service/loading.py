@@ -12,13 +12,17 @@ from engine import CacheSection, NotCachedError, Session, forget, machine_memory
 from service.budgets import Budgets
 from service.isolation import Caps, isolated
 from service.processing import Variant
+from service.processing.huggingface import MAX_FILE_BYTES, TOKENIZER
 from service.processing.stored import StoredModel
 from service.settings import Settings
 from service.store import Content, Signature, Store
+from service.triton import Kept
 
 T = TypeVar("T")
 
 _LEAST_MEMORY, _MEMORY_PER_BYTE = 2 << 30, 64
+# The side files that requests read, and the size past which they refuse to.
+_READ_BY_REQUESTS = {TOKENIZER: MAX_FILE_BYTES, Kept.FILE: Kept.MAX_BYTES}
 
 
 class Loader:
@@ -32,6 +36,13 @@ class Loader:
         self._store, self._settings, self._threads = store, settings, budgets.threads
 
     def open(self, content: Content, signature: Signature | None, variant: Variant) -> Session:
+        session = self._open(content, signature, variant)
+        for name, most in _READ_BY_REQUESTS.items():
+            if name in content.files and content.files[name].size <= most:
+                self._store.keep_in_memory(content, name, user=session)
+        return session
+
+    def _open(self, content: Content, signature: Signature | None, variant: Variant) -> Session:
         model, cache = StoredModel(self._store, content), self._section(content.digest())
         session = partial(_session, files=model.files, device=self.device, threads=self._threads)
         scratch = None

@@ -14,7 +14,7 @@ POOLING = "pooling_config.json"
 
 Settings = dict[str, Any]
 
-_MAX_FILE_BYTES = 64 << 20
+MAX_FILE_BYTES = 64 << 20
 _NO_LIMIT = 10**9  # transformers writes 1e30 for a length that it does not know
 
 _HALVES = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
@@ -67,8 +67,8 @@ class SideFiles:
         return any(name in self for name in (TOKENIZER, PREPROCESSOR, "config.json"))
 
     def text(self, name: str) -> str:
-        if self._files[name].stat().st_size > _MAX_FILE_BYTES:
-            raise BadOptionsError(f"{name} is over the limit of {_MAX_FILE_BYTES >> 20} MiB")
+        if self._files[name].stat().st_size > MAX_FILE_BYTES:
+            raise BadOptionsError(f"{name} is over the limit of {MAX_FILE_BYTES >> 20} MiB")
         try:
             return self._files[name].read_text("utf-8-sig")
         except UnicodeDecodeError:

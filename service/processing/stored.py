@@ -40,10 +40,9 @@ class Processors:
             return processor
 
     def _build(self, version: Version) -> Processor:
-        content, tokenizer = version.content, None
+        tokenizer = None
         if "text" in version.signature.processing:
-            with self._store.verified(version, blob := content.files[TOKENIZER]):
-                tokenizer = SideFiles({TOKENIZER: self._store.path(content, blob)}).text(TOKENIZER)
+            tokenizer = self._store.read_file(version, TOKENIZER).decode("utf-8-sig")
         processor = Processor(version.signature, tokenizer)
         with self._changing:
             self._recent[version.digest] = processor

@@ -6,21 +6,30 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from service.errors import BadRequestError, StoreError, StoreUnavailableError
 from service.store.bucket import Bucket
 from service.store.feed import Feed
 from service.store.history import History
 from service.store.logs import Decision
-from service.store.records import UPLOADS, Blob, Content
+from service.store.records import UPLOADS, Blob, Content, Version
 from service.store.store import MARKER, Store
 from service.store.upload import Upload
 
 # A bucket has no locks. Files that no record names are litter after this long, and their writer
 # gives up after half of it.
 LEASE = timedelta(days=1)
+
+
+@dataclass
+class _File:
+    """Bytes themselves cannot be referred to weakly."""
+
+    content: bytes
 
 
 class BucketStore(Store):
@@ -30,6 +39,8 @@ class BucketStore(Store):
         self._bucket = Bucket(url)
         self._copy_size = copy_size
         self.feed = Feed(self._bucket)
+        self._in_memory: WeakValueDictionary[str, _File] = WeakValueDictionary()  # by hash
+        self._files_of_users: WeakKeyDictionary[object, list[_File]] = WeakKeyDictionary()
         # A folder of its own, so that trimming can reach nothing else that `copy_dir` holds.
         root = copy_dir / hashlib.sha256(url.encode()).hexdigest()[:16]
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -47,6 +58,15 @@ class BucketStore(Store):
             "a server that stores in a bucket and listens beyond loopback must be given a key; "
             "start it with --api-key or --api-key-file, or with --no-auth"
         )
+
+    def read_file(self, version: Version, name: str) -> bytes:
+        file = self._in_memory.get(version.content.files[name].sha256)
+        return file.content if file else super().read_file(version, name)
+
+    def keep_in_memory(self, content: Content, name: str, user: object) -> None:
+        blob = content.files[name]
+        file = self._in_memory.setdefault(blob.sha256, _File(self.path(content, blob).read_bytes()))
+        self._files_of_users.setdefault(user, []).append(file)
 
     # The local copy
 

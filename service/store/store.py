@@ -121,6 +121,14 @@ class Store:
         except FileNotFoundError:
             return False
 
+    def read_file(self, version: Version, name: str) -> bytes:
+        """A side file, which must be small enough for memory."""
+        with self.verified(version, blob := version.content.files[name]):
+            return self.path(version.content, blob).read_bytes()
+
+    def keep_in_memory(self, content: Content, name: str, user: object) -> None:
+        """While `user` lives, `read_file` asks no distant home for this file, now at its path."""
+
     def open_model(self, model_id: str, choose: Callable[[History], Version]) -> BinaryIO:
         """If the chosen version is deleted meanwhile, `choose` picks again, or refuses."""
         version = choose(self.history(model_id))

@@ -9,9 +9,10 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import Message
 from pydantic import BaseModel, Field
 
-from service.errors import BadRequestError
+from service.errors import BadRequestError, over_limit
 
 CONFIG_FILE = "config.pbtxt"
+_MAX_CONFIG_BYTES = 1 << 20
 
 
 class Reshape(BaseModel):
@@ -99,6 +100,7 @@ _TEXT_OR_LIST_NAME = re.compile(
 
 
 def parse_text(text: str, origin: object) -> Config:
+    _check_length(text)
     text = _TEXT_OR_LIST_NAME.sub(lambda found: found[1] or ":", text)
     try:
         return _validate(text_format.Parse(text, _message_class()(), allow_unknown_field=True))
@@ -107,10 +109,16 @@ def parse_text(text: str, origin: object) -> Config:
 
 
 def parse_json(text: str, origin: object) -> Config:
+    _check_length(text)
     try:
         return _validate(json_format.Parse(text, _message_class()(), ignore_unknown_fields=True))
     except (json_format.ParseError, ValueError) as error:
         raise _unreadable(origin, error) from None
+
+
+def _check_length(text: str) -> None:
+    if len(text) > _MAX_CONFIG_BYTES:
+        raise over_limit("the Triton configuration", _MAX_CONFIG_BYTES, "fixed")
 
 
 def _unreadable(origin: object, error: Exception) -> BadRequestError:

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 from pydantic import BaseModel
 
-from service.errors import BadRequestError, quote
+from service.errors import BadRequestError, over_limit, quote
 from service.triton.config import CONFIG_FILE, Config, TensorConfig, parse_text
 
 _VERSION = re.compile(r"0|[1-9][0-9]{0,17}")
@@ -28,6 +28,7 @@ class Kept(BaseModel):
     """
 
     FILE: ClassVar[str] = "triton-config.json"
+    MAX_BYTES: ClassVar[int] = 16 << 20
 
     max_batch_size: int = 0
     input: list[TensorConfig] = []
@@ -66,13 +67,11 @@ def read_model(folder: Path, config: Config | None = None) -> list[ModelVersion]
         max_batch_size=config.max_batch_size,
         input=config.input,
         output=config.output,
-        labels={
-            output.name: _read_labels(_inside(folder, output.label_filename))
-            for output in config.output
-            if output.label_filename
-        },
+        labels=_read_labels(folder, config.output),
     )
-    side_files = {} if kept == Kept() else {Kept.FILE: kept.model_dump_json().encode()}
+    content = kept.model_dump_json().encode()
+    _check_size(len(content))
+    side_files = {} if kept == Kept() else {Kept.FILE: content}
     return [
         ModelVersion(number, _model_file(folder / str(number), config), side_files)
         for number in numbers
@@ -118,10 +117,19 @@ def _inside(folder: Path, name: str) -> Path:
     return folder / name
 
 
-def _read_labels(path: Path) -> list[str]:
-    if not path.is_file():
-        raise BadRequestError(f"the label file {quote(path.name)} is not in {path.parent.name}")
-    return _read_text(path).removesuffix("\n").split("\n")
+def _read_labels(folder: Path, outputs: list[TensorConfig]) -> dict[str, list[str]]:
+    labels, size = {}, 0
+    for output in (each for each in outputs if each.label_filename):
+        if not (path := _inside(folder, output.label_filename)).is_file():
+            raise BadRequestError(f"the label file {quote(path.name)} is not in {path.parent.name}")
+        _check_size(size := size + path.stat().st_size)  # any number of outputs may name one file
+        labels[output.name] = _read_text(path).removesuffix("\n").split("\n")
+    return labels
+
+
+def _check_size(size: int) -> None:
+    if size > Kept.MAX_BYTES:
+        raise over_limit("the configuration with its labels", Kept.MAX_BYTES, "fixed")
 
 
 def _read_text(path: Path) -> str:

@@ -12,6 +12,7 @@ from service.errors import (
     NotFoundError,
     StoreError,
     describe_invalid,
+    over_limit,
 )
 from service.store import Port, Store, Version
 from service.triton import Kept, TensorConfig
@@ -37,9 +38,10 @@ def interface_of(version: Version, store: Store) -> "Interface":
 def _read_kept(version: Version, store: Store) -> Kept:
     if (blob := version.content.files.get(Kept.FILE)) is None:
         return Kept()
+    if blob.size > Kept.MAX_BYTES:
+        raise over_limit(Kept.FILE, Kept.MAX_BYTES, "fixed")
     try:
-        with store.verified(version, blob):
-            return Kept.model_validate_json(store.path(version.content, blob).read_bytes())
+        return Kept.model_validate_json(store.read_file(version, Kept.FILE))
     except (StoreError, FileNotFoundError):
         if version.version in store.history(version.id).versions:
             raise

@@ -33,7 +33,7 @@ async def load_model(registry: Registry, settings: Settings, name: str, body: by
         with tempfile.TemporaryDirectory(prefix="inferd-load-") as scratch:
             folder = Path(scratch, name)
             await asyncio.to_thread(_write_files, parameters, folder)
-            parsed = None if config is None else triton.parse_json(config, "'config'")
+            parsed = await asyncio.to_thread(_parse_config, config)
             for source in await asyncio.to_thread(triton_sources, name, folder, parsed):
                 await register_source(registry, source, again=True)
     elif config is not None:
@@ -52,6 +52,10 @@ def _parameters(body: bytes) -> dict[str, str]:
         raise BadRequestError(
             f"the body is not a load request: {describe_invalid(error.errors())}"
         ) from None
+
+
+def _parse_config(text: str | None) -> triton.Config | None:
+    return None if text is None else triton.parse_json(text, "'config'")
 
 
 def _write_files(files: dict[str, str], folder: Path) -> None:

@@ -1,3 +1,6 @@
+import base64
+import json
+
 import pytest
 
 from service.errors import BadRequestError
@@ -123,3 +126,14 @@ def test_reshapes_and_labels_outlive_the_repository(start, tmp_path):
     request["outputs"] = [{"name": "y", "parameters": {"classification": 2}}]
     (y,) = client.post("/v2/models/m/infer", json=request).json()["outputs"]
     assert y["data"] == ["-1.0:0:é", "-2.0:1:b"]
+
+
+@pytest.mark.parametrize(("outputs", "limit"), [(17, "with its labels"), (50_000, "Triton")])
+def test_a_load_cannot_multiply_its_label_file(client, outputs, limit):
+    config = {"output": [{"name": f"y{i}", "label_filename": "l"} for i in range(outputs)]}
+    files = {"file:1/model.onnx": adder(1), "file:l": b"a" * (1 << 20)}
+    parameters = {name: base64.b64encode(content).decode() for name, content in files.items()}
+    parameters["config"] = json.dumps(config)
+    reply = client.post("/v2/repository/models/m/load", json={"parameters": parameters})
+    assert reply.status_code == 413
+    assert limit in reply.json()["error"]

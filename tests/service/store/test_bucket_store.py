@@ -1,17 +1,23 @@
 """A store in a real bucket."""
 
 import random
+import shutil
+import threading
 from contextlib import closing
 from datetime import timedelta
 
+import httpx
 import pytest
 
 from service import create_app
 from service.errors import BadRequestError, StoreError, StoreUnavailableError
 from service.settings import Settings
 from service.store import Signature, Store
+from service.triton import Kept
+from tests.service.processing.models import ask, outputs, register_embedder
 from tests.service.s3 import BUCKET
 from tests.service.store.relay import relay_to
+from tests.service.support import InProcess
 
 bucket_store = pytest.importorskip("service.store.bucket_store", exc_type=ImportError)
 
@@ -116,6 +122,30 @@ def test_a_write_whose_answer_is_lost_counts_once(replica, relay):
     version = add(store, "m", b"model")
     assert list(replica().history("m").versions) == [1]
     assert read(replica(), version) == b"model"
+
+
+def test_a_loaded_model_needs_neither_the_bucket_nor_the_copy(url, relay, tmp_path):
+    def server(name):
+        app = create_app(Settings(store=url, copy_dir=tmp_path / name))
+        return httpx.Client(transport=InProcess(app), base_url="http://127.0.0.1")
+
+    with server("writer") as writer, server("reader") as reader:
+        register_embedder(writer, files={Kept.FILE: {"max_batch_size": 7}})
+        reader.post("/v2/repository/models/m/load").raise_for_status()
+        shutil.rmtree(tmp_path / "reader")
+        relay.is_down = True
+        assert "embedding" in outputs(ask(reader, text="a"))
+        assert reader.get("/v2/models/m/config").json()["max_batch_size"] == 7
+
+
+def test_a_file_stays_in_memory_no_longer_than_its_user(replica):
+    store, user = replica(), threading.Event()
+    with closing(store.begin_upload()) as upload:
+        upload.open_model(), upload.open_file("side").write(b"1")
+        store.keep_in_memory(upload.seal({}), "side", user)
+    assert len(store._in_memory) == 1
+    del user
+    assert not store._in_memory
 
 
 def test_a_server_that_ignores_conditions_is_refused(s3, url, monkeypatch):
