@@ -8,7 +8,6 @@ import codecs
 import math
 import secrets
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -46,6 +45,10 @@ class Block:
     as_lists: Callable[[], list[Any]]
 
 
+class _MalformedError(ValueError):
+    """No parser could read the body, so none need hold the GIL to find that out."""
+
+
 def parse(body: bytes) -> Any:
     """The document, with some of its arrays as `Block`s. Raises ValueError if it is not JSON."""
     body = body.removeprefix(codecs.BOM_UTF8)
@@ -54,8 +57,12 @@ def parse(body: bytes) -> Any:
     if len(body) > MAX_VALUES:
         check_count(_count_values(body), "the JSON", "; send it in a binary format")
     if HAS_SIMDJSON and len(body) >= _MIN_SLICED_BYTES:
-        with suppress(ValueError, RuntimeError, TypeError):
+        try:
             return _parse_in_slices(body)
+        except _MalformedError:
+            raise
+        except (ValueError, RuntimeError, TypeError):
+            pass
     return _parse_whole(body)
 
 
@@ -66,17 +73,39 @@ def _count_values(body: bytes) -> int:
 
 def _parse_in_slices(body: bytes) -> Any:
     """Each long array is read apart, and a string that no client can guess holds its place."""
+    start, end_of_text = body[:SLICE_BYTES].lstrip(), body[-SLICE_BYTES:].rstrip()
+    if start.startswith(b"{") and end_of_text and not end_of_text.endswith(b"}"):
+        raise _MalformedError("it does not end with '}', and may have been cut short")
     parser, blocks, rest, end = simdjson.Parser(), {}, [], 0
     for place in long_arrays(body):
-        array = read_slices(body, place, lambda text: _flat_numbers(parser.parse(text)))
+        array = read_slices(body, place, partial(_read_slice, parser))
         blocks[token := secrets.token_hex()] = Block(array, partial(_lists_at, body, place))
         rest += [body[end : place.start], b'"%b"' % token.encode()]
         end = place.stop
-    document = _parse_whole(b"".join([*rest, body[end:]]))
+    try:
+        document = _parse_whole(b"".join([*rest, body[end:]]))
+    except ValueError as error:
+        raise (_malformed(error) if blocks else _MalformedError(error)) from None
     _put_back(document, blocks)
     if blocks:
         raise ValueError("a long array is not where a tensor can be")
     return document
+
+
+def _read_slice(parser: "simdjson.Parser", text: bytes) -> Array:
+    try:
+        return _flat_numbers(parser.parse(text))
+    except (ValueError, RuntimeError):
+        try:
+            from_json(text)  # which also takes NaN, and integers of any length
+        except ValueError as error:
+            raise _malformed(error) from None
+        raise
+
+
+def _malformed(error: ValueError) -> _MalformedError:
+    """Without the line and column, which are those in a part of the body."""
+    return _MalformedError(str(error).partition(" at line ")[0])
 
 
 def _lists_at(body: bytes, place: slice) -> Any:

@@ -240,3 +240,16 @@ def test_both_parsers_agree_on_damaged_bodies(monkeypatch, sliced):
             text = text[:at] + random.choice(scraps) + text[at + random.integers(5) :]
         dtype = random.choice(["int64", "float32"])
         assert outcome(text, dtype, simdjson=True) == outcome(text, dtype, simdjson=False), text
+
+
+@pytest.mark.skipif(not json_parsing.HAS_SIMDJSON, reason="no pysimdjson for this Python")
+@pytest.mark.parametrize("ending", ["1", "1]", "1, oops]}", "1,]}", "1],}", '1], "outputs"}'])
+def test_a_huge_malformed_body_is_refused_without_being_parsed_whole(ending, monkeypatch):
+    in_slices(monkeypatch)
+    lengths, parse_whole = [0], json_parsing._parse_whole
+    monkeypatch.setattr(
+        json_parsing, "_parse_whole", lambda body: lengths.append(len(body)) or parse_whole(body)
+    )
+    with pytest.raises(UnreadableError, match="not JSON"):
+        JSON.decode(('{"inputs": [' + "1, " * 1000 + ending).encode(), [spec("int64")], 1 << 30)
+    assert max(lengths) < 200
