@@ -12,7 +12,8 @@ from ray.serve.context import _get_global_client
 from starlette.types import Message
 
 from service import create_app, logs
-from service.errors import ServiceError
+from service.api.access import Access
+from service.errors import BadRequestError, ServiceError
 from service.metrics import Snapshot
 from service.ray.messages import Question, Reply
 from service.settings import Settings
@@ -23,6 +24,7 @@ _SECONDS_BETWEEN_REPORTS = 0.1
 class Replica:
     async def __init__(self, arguments: dict[str, Any]) -> None:  # type: ignore[misc]
         settings = Settings(**arguments)
+        _check_for_a_cluster(settings)
         logs.configure(settings.log_format)
         self._id = serve.get_replica_context().replica_id
         self._lifespan = AsyncExitStack()
@@ -92,6 +94,15 @@ class Replica:
                 history = await self._app.registry.history(model_id)
                 return any(each.digest in loaded for each in history.versions.values())
         return False
+
+
+def _check_for_a_cluster(settings: Settings) -> None:
+    """On each node, since its variables may differ from those of the gateway's."""
+    Access(settings, store=None)  # which refuses to go without a key
+    if "store" not in settings.model_fields_set:
+        raise BadRequestError(
+            "a cluster must be given a store that all its nodes share, such as s3://BUCKET/PREFIX"
+        )
 
 
 async def _messages(question: Question, gone: asyncio.Event) -> AsyncIterator[Message]:

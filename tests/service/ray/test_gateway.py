@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 from pydantic import ValidationError
 
@@ -7,6 +9,7 @@ pytest.importorskip("ray.serve")
 
 from service.ray import application
 from service.ray.gateway import Gateway, model_of
+from service.ray.replica import Replica
 
 
 @pytest.mark.parametrize(
@@ -32,6 +35,14 @@ def test_every_protocol_names_its_model(path, body, expected):
 def test_a_cluster_needs_a_key():
     with pytest.raises(BadRequestError, match="must be given a key"):
         Gateway({}, replicas=None)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "missing"), [({"store": "s3://b/p"}, "key"), ({"no_auth": True}, "store")]
+)
+def test_a_replica_does_not_fall_back_on_the_defaults_of_one_machine(arguments, missing):
+    with pytest.raises(BadRequestError, match=f"must be given a {missing}"):
+        asyncio.run(Replica.__init__(None, arguments))
 
 
 def test_a_wrong_setting_is_refused_before_anything_is_deployed():
