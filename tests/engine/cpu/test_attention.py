@@ -38,7 +38,9 @@ def test_spelled_out(seed):
     if g.chance():
         scores = g.node("Add", scores, g.operand(g.stretchable(scores_shape), mask_of(g, False)))
     if g.chance():
-        mask = g.operand(g.stretchable(scores_shape), mask_of(g, True))
+        shape = g.stretchable(scores_shape)
+        # A lone constant False would rightly fold the first product away, and attention with it.
+        mask = (g.view if set(shape) <= {1} else g.operand)(shape, mask_of(g, True))
         scores = g.node("Where", mask, scores, np.float32(-1e4))
     weights = g.node("Softmax", scores)
     if g.chance(0.3):
