@@ -20,11 +20,13 @@ def test_a_fault_of_ours_is_logged_and_not_shown(client, monkeypatch, caplog):
 
 def test_the_schema_describes_inference(client):
     operation = client.get("/openapi.json").json()["paths"]["/models/{id}/infer"]["post"]
-    assert len(operation["requestBody"]["content"]) == 4
-    assert (
-        operation["requestBody"]["content"].keys()
-        == operation["responses"]["200"]["content"].keys()
-    )
+    tensors = {f"application/{name}" for name in ("json", "x-npy", "x-npz", "x-safetensors")}
+    assert operation["responses"]["200"]["content"].keys() == tensors
+    assert operation["requestBody"]["content"].keys() == {
+        *tensors,
+        "image/*",
+        "multipart/form-data",
+    }
 
 
 def test_readiness_and_requests_wait_for_the_first_models(start):
