@@ -84,19 +84,20 @@ def upload(
 ) -> Call[Descriptor]:
     """Register a version. The descriptor's `created` is false if the newest one was the same.
 
+    `model` is a file's path or bytes, or `hf://OWNER/REPO/PATH.onnx`.
     `files` are side files by name: by default, the external data, tokenizer and so on beside it.
     `progress` is told the size of each piece that is read from disk.
     """
     path = _path(model_id)
-    if files is None:
-        files = {} if isinstance(model, bytes) else _side_files(Path(model).expanduser())
+    if not isinstance(model, bytes):
+        model, files = _located(model, files)
     with ExitStack() as stack:
 
         def opened(file: File) -> Any:
             return file if isinstance(file, bytes) else stack.enter_context(_Reader(file, progress))
 
         parts = [("model", ("model.onnx", opened(model)))]
-        parts += [("files", (name, opened(file))) for name, file in files.items()]
+        parts += [("files", (name, opened(file))) for name, file in (files or {}).items()]
         arguments = {
             "params": {"promote": promote},
             "data": {"options": json.dumps(dict(options or {}))},
@@ -105,10 +106,15 @@ def upload(
         return Call("PUT", path, _uploaded, arguments, stack.pop_all())
 
 
-def _side_files(model: Path) -> Mapping[str, File]:
-    from service.hub import locate  # only an upload should wait for the engine
+def _located(
+    model: str | os.PathLike[str], files: Mapping[str, File] | None
+) -> tuple[File, Mapping[str, File]]:
+    from service.hub import is_reference, locate  # only an upload should wait for the engine
 
-    return locate(model).files
+    if files is not None and not is_reference(os.fspath(model)):
+        return model, files
+    found = locate(os.fspath(model))
+    return found.model, found.files if files is None else files
 
 
 class _Reader(io.FileIO):

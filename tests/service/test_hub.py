@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 from service import hub
+from service.client import Client
 from service.errors import BadRequestError
 from tests.service.processing.models import TOKENIZER, ask, embedding_of, encoder, mirror, outputs
-from tests.service.support import assert_error, save_with_external_data, write_files
+from tests.service.support import InProcess, assert_error, save_with_external_data, write_files
 
 WORDS = {"onnx/model.onnx": encoder(), "tokenizer.json": json.dumps(TOKENIZER)}
 REFERENCE = "hf://acme/m/onnx/model.onnx"
@@ -88,3 +89,10 @@ def test_a_setting_that_is_refused_leaves_the_model_its_tensors(start, repositor
     write_files(repository, {"onnx/model.onnx": mirror(), "preprocessor_config.json": config})
     assert start(models=[REFERENCE]).get("/models/m").json()["accepts"] == ["inputs"]
     assert "'do_pad'" in caplog.text
+
+
+def test_the_client_uploads_from_the_hub(repository, start):
+    write_files(repository, WORDS)
+    with Client(transport=InProcess(start().app)) as api:
+        assert api.upload("m", REFERENCE)["files"] == ["tokenizer.json"]
+        assert api.upload("m", REFERENCE, files={})["files"] == []
