@@ -102,18 +102,18 @@ def test_another_processor_or_release_is_a_miss(cache, path, compiles, monkeypat
     assert len(compiles) == 3
 
 
-@pytest.mark.parametrize("share", [0, 0.001, 0.3, 0.7, 0.9999])
 @pytest.mark.parametrize("damage", ["flip", "cut"])
-def test_a_damaged_entry_is_a_miss_and_is_replaced(cache, path, compiles, share, damage):
+def test_a_damaged_entry_is_a_miss_and_is_replaced(cache, path, compiles, damage):
     Session(path)
-    file = largest(cache)
-    data = bytearray(file.read_bytes())
-    position = int(share * len(data))
-    data[position] ^= 1
-    file.write_bytes(data if damage == "flip" else data[:position])
-    for _ in range(2):
-        Weighty().check(Session(path))
-    assert len(compiles) == 2
+    for misses, share in enumerate([0, 0.001, 0.3, 0.7, 0.9999], 1):
+        file = largest(cache)
+        data = bytearray(file.read_bytes())
+        position = int(share * len(data))
+        data[position] ^= 1
+        file.write_bytes(data if damage == "flip" else data[:position])
+        for _ in range(2):
+            Weighty().check(Session(path))
+        assert len(compiles) == 1 + misses, share
 
 
 def test_a_session_outlives_its_entry(cache, path):
