@@ -78,18 +78,23 @@ def ragged_attention(
     key_starts: HostArray,
     *,
     scale: float,
+    repairs_nan: bool = False,
 ) -> Array:
     """`softmax(scale * q k) v` within each sequence. The tokens of `k` run along its last axis."""
     queries, keys = (starmap(slice, pairwise(x.tolist())) for x in (query_starts, key_starts))
-    results = [
-        softmax(xp, q[..., asking, :] @ k[..., seen] * scale) @ v[..., seen, :]
-        for asking, seen in zip(queries, keys, strict=True)
-    ]
+    results = []
+    for asking, seen in zip(queries, keys, strict=True):
+        weights = softmax(xp, q[..., asking, :] @ k[..., seen] * scale)
+        results.append((without_nan(xp, weights) if repairs_nan else weights) @ v[..., seen, :])
     return xp.concatenate(results, axis=-2)
+
+
+def without_nan(xp: Namespace, weights: Array) -> Array:
+    return xp.where(xp.isnan(weights), 0.0, weights)
 
 
 @shape_of(ragged_attention)
 def ragged_attention_shape(
-    assume: Assumptions, q: Operand, k: Operand, v: Operand, *starts: Operand, scale: float
+    assume: Assumptions, q: Operand, k: Operand, v: Operand, *starts: Operand, **_: float
 ) -> Shape:
     return matmul_shape(assume, Operand(q.dtype, matmul_shape(assume, q, k)), v)

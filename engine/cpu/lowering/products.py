@@ -8,6 +8,7 @@ from engine.cpu.lowering.panels import packed, panel_shape
 from engine.dims import ceil_divide
 from engine.graph.ir import Node, Value
 from engine.lowering.products import as_matrices, attention_parts, heads
+from engine.ops.tokens import without_nan
 from engine.runtime.formula import Formula
 from engine.runtime.view import View
 
@@ -46,5 +47,8 @@ def ragged_attention(c: CpuContext, node: Node) -> None:
     sequences = key_starts.shape[0] - 1
     parts = ceil_divide(epilogue.out.shape[-2], sequences * MOST_QUERIES)
     score = Formula.trace(lambda _, x: x * node.attributes["scale"], [matrices[0].dtype])
+    after = (
+        Formula.trace(without_nan, [matrices[0].dtype]) if node.attributes["repairs_nan"] else None
+    )
     layout = query_starts.start, key_starts.start, sequences, parts
-    c.launch(RaggedAttention.of(c.target, epilogue, matrices, score, None, *layout))
+    c.launch(RaggedAttention.of(c.target, epilogue, matrices, score, after, *layout))

@@ -17,7 +17,7 @@ from engine.ops.namespace import NUMPY, HostArray
 
 # Nothing checks the scores of keys that are skipped. No real one comes near the first of these,
 # but one could beat a bias of -10,000, so for that the weights must bound them.
-_HIDES_ANY = 1e30
+_HIDES_ANY = 1e38
 _UNDERFLOWS = 110  # exp of minus this is zero in float32
 _DEEPEST = 16  # nodes between a mask and its use
 
@@ -84,13 +84,15 @@ class Block:
     operands: tuple[Value, Value, Value]
     scale: float
     masked: Masked
+    repairs_nan: bool
 
 
 def _attention_block(node: Node) -> Block | None:
     if node.name != "MatMul" or not node.has_proven_shapes or node.output.dtype != np.float32:
         return None
     weights, v = node.reads()
-    softmax = made_by(_without_nan_repair(weights), "Softmax")
+    probabilities = _without_nan_repair(weights)
+    softmax = made_by(probabilities, "Softmax")
     if not (softmax and softmax.attributes["axis"] in (-1, weights.operand.ndim - 1)):
         return None
     scores, masked, penalty = _unmasked(next(softmax.reads()))
@@ -109,14 +111,15 @@ def _attention_block(node: Node) -> Block | None:
     is_hidden = penalty >= _HIDES_ANY or (
         penalty - 2 * abs(scale) * longest_vector(q, -1) * longest_vector(k, -2) > _UNDERFLOWS
     )
-    return Block((q, k, v), scale, masked) if is_hidden else None
+    return Block((q, k, v), scale, masked, probabilities is not weights) if is_hidden else None
 
 
 def _without_nan_repair(weights: Value) -> Value:
-    """PyTorch zeroes the NaN of a row that sees no key. The guard leaves no such row."""
+    """PyTorch zeroes the NaN of a row that sees no key."""
     if where := made_by(weights, "Where"):
-        condition, _, original = where.reads()
-        if (check := made_by(condition, "IsNaN")) and next(check.reads()) is original:
+        condition, zero, original = where.reads()
+        check = made_by(condition, "IsNaN")
+        if check and next(check.reads()) is original and zero.scalar == 0:
             return original
     return weights
 

@@ -122,10 +122,12 @@ class _Packing:
         return Recipe([rows], lambda packed: [self._unpack(packed, rows)])
 
     def pool(self, node: Node, rows: Rows) -> Recipe:
-        """Padding is multiplied by zero, so a real token of its sequence may stand in for it."""
+        """Padding is multiplied by zero, so zeros stand in for it."""
 
         def build(packed: Value, weights: Value) -> list[Value]:
-            return again(self._g, node, self._unpack(packed, rows), weights)
+            g, zero = self._g, Value.of(np.zeros((), weights.dtype))
+            x = g.Where(g.Equal(weights, zero), zero, self._unpack(packed, rows))
+            return again(g, node, x, weights)
 
         (weights,) = (x for x in node.reads() if x is not rows.value)
         return Recipe([rows, Rows(weights, None)], build)
@@ -167,7 +169,8 @@ class _Packing:
 
         def attention(q: Value, k: Value, v: Value, starts: Value) -> Value:
             k, v = self._only_real(k, -1), self._only_real(v, -2)
-            return self._g.RaggedAttention(q, k, v, starts, self._real.starts, scale=block.scale)
+            options = {"scale": block.scale, "repairs_nan": block.repairs_nan}
+            return self._g.RaggedAttention(q, k, v, starts, self._real.starts, **options)
 
         if wanted:
             return Recipe(needs, lambda q, k, v: [attention(q, k, v, self._kept.starts)])

@@ -257,3 +257,31 @@ def test_token_ids_are_not_taken_for_a_mask():
     given["ids"] *= given["mask"]
     proto = encoder("first", (prepare, SPELLINGS["where hidden"][1]))
     assert packed_layers(proto, given) == 0
+
+
+def one_attention(weights, ending):
+    graph = f"""(float[B, L, 8] x, float[B, L, 8] z, int64[B, L] mask) => (y) {{
+        wide = Unsqueeze(mask, tokens)  keep = Cast <to = 1> (wide)  {BIAS}
+        q = MatMul(z, wq)  k = MatMul(x, wk)  v = MatMul(x, wv)  kt = Transpose <perm=[0,2,1]> (k)
+        s = MatMul(q, kt)  h = Add(s, bias)  p = Softmax(h)  {weights}
+        a = MatMul(w, v)  {ending} }}"""
+    x, z = np.random.default_rng(0).standard_normal((2, 1, 3, WIDTH), np.float32) / 4
+    proto = model(graph, weights=WEIGHTS | {"low": np.float32(-3.4e38)})
+    return proto, {"x": x, "z": z, "mask": np.array([[1, 1, 0]])}
+
+
+@pytest.mark.parametrize(("repair", "packs"), [("zero", True), ("half", False)])
+def test_a_repair_of_nan_is_kept(repair, packs):
+    proto, given = one_attention(f"n = IsNaN(p)  w = Where(n, {repair}, p)", "y = Identity(a)")
+    given["z"][0, 0] = np.nan
+    compiled = Compiled(proto)
+    assert ("RaggedAttention" in compiled.steps) == packs
+    assert_same(compiled.run(given), run_onnxruntime(proto, given))
+
+
+def test_an_infinite_token_does_not_stand_in_for_padding():
+    pooling = """r = Add(a, z)  e = Exp(r)  column = Unsqueeze(mask, last)
+        share = Cast <to = 1> (column)  kept = Mul(e, share)  y = ReduceSum(kept, tokens)"""
+    proto, given = one_attention("w = Identity(p)", pooling)
+    given["z"][0, :2, 0] = 200
+    assert_same(Compiled(proto).run(given), run_onnxruntime(proto, given), rtol=1e-3)
