@@ -198,6 +198,8 @@ def reader_of(tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_example_runs(page, reader_of):
+    if "import tritonclient" in page.read_text():
+        pytest.importorskip("tritonclient")  # it is in an extra of its own
     reader = reader_of(page)
     with reader.running:
         for language, text in blocks(page):
