@@ -6,7 +6,7 @@ from engine.batching.merging import Batching
 from engine.cache.folder import CacheSection
 from engine.compiler import forget
 from engine.cpu.threads import available_cores, share_cores
-from engine.devices import device_memory, resolve_device
+from engine.devices import device_fault, device_memory, resolve_device
 from engine.errors import (
     BudgetError,
     CancelledError,
@@ -49,6 +49,7 @@ __all__ = [
     "UnsupportedModelError",
     "ValueSpec",
     "available_cores",
+    "device_fault",
     "device_memory",
     "external_files",
     "external_locations",

@@ -16,20 +16,21 @@ from engine.graph.load import load
 from engine.graph.loading.files import PathOrBytes, Source, read
 
 _SMALLEST_FOR_A_GPU = 2**22  # bytes: a CPU has run a smaller model before a GPU has started
+_LARGEST_SHARE = 0.8  # of its memory: a run needs some too
 _DENSE = {"MatMul", "Conv", "ConvTranspose", "Einsum", "Attention"}
 _KERNELS_OF_THE_CPU_ALONE = {"RNN", "GRU", "LSTM", "MatMulInteger", "ConvInteger", "inferd.Forest"}
 
 
 def gpu_for(device: str, model: PathOrBytes, files: Mapping[str, Path] | None) -> Gpu | None:
-    """The one that `device` names, unless that is `auto` and the CPU should be faster."""
+    """The one that `device` names, unless that is `auto` and the model is better off on the CPU."""
     gpu = gpu_named(device)
-    return (
-        None if gpu and device == "auto" and not limited(_suits_a_gpu, read(model, files)) else gpu
-    )
+    if gpu and device == "auto" and not limited(_suits, gpu, read(model, files)):
+        return None
+    return gpu
 
 
-def _suits_a_gpu(source: Source) -> bool:
-    if source.size < _SMALLEST_FOR_A_GPU:
+def _suits(gpu: Gpu, source: Source) -> bool:
+    if not _SMALLEST_FOR_A_GPU <= source.size <= gpu.memory * _LARGEST_SHARE:
         return False
     names = set(_operators(load(*source).graph))
     return bool(names & _DENSE) and not names & _KERNELS_OF_THE_CPU_ALONE
@@ -72,3 +73,9 @@ def device_memory(device: str) -> int | None:
     """The bytes of the device's own memory, or None for a device that uses the machine's."""
     gpu = gpu_named(device)
     return gpu.memory if gpu else None
+
+
+def device_fault(device: str) -> str | None:
+    """The fatal error after which this process can no longer use the device, if there was one."""
+    gpu = gpu_named(device)
+    return gpu.fault if gpu else None

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ from engine.errors import DeviceError, EngineError, InputError
 from engine.limits import UNLIMITED, Limits
 from engine.meter import charge_objects
 from engine.runtime.arena import ARENAS
-from engine.runtime.footprint import footprint, mapped_bytes, require_deliverable
+from engine.runtime.footprint import Footprint, footprint, mapped_bytes, require_deliverable
 from engine.runtime.plan import Plan, own
 from engine.runtime.sizes import GuardError
 from engine.runtime.steps import Profile, StepProfile
@@ -75,7 +75,7 @@ class Session:
         self.batching = compiled.batching
         self._fallbacks = fallbacks(compiled, backend)
         self._work, self._source = compiled.work, compiled.source
-        self._plans = {self._plan: 0}
+        self._plans: dict[Plan, Footprint | None] = {self._plan: None}
         """Those made so far, with their bytes once these have been counted."""
         self._lock = threading.Lock()
         self._gives_results_as_they_are = all(self._plan.output_is_new) and not any(self._classes)
@@ -83,10 +83,18 @@ class Session:
 
     @property
     def memory(self) -> int:
-        """The bytes that the session holds now. They grow if a run needs another plan."""
-        for plan in [plan for plan, size in self._plans.copy().items() if not size]:
-            self._plans[plan] = footprint([plan])
-        return sum(self._plans.values()) + self._source.resident_size
+        """The bytes of main memory that it holds now. They grow if a run needs another plan."""
+        return sum(each.main for each in self._footprints()) + self._source.resident_size
+
+    @property
+    def gpu_memory(self) -> int:
+        """The bytes that it holds on its GPU, besides."""
+        return sum(each.gpu for each in self._footprints())
+
+    def _footprints(self) -> Iterator[Footprint]:
+        for plan, counted in self._plans.copy().items():
+            self._plans[plan] = counted = counted or footprint([plan])
+            yield counted
 
     @cached_property
     def shared_memory(self) -> int:
@@ -94,20 +102,16 @@ class Session:
         return mapped_bytes([self._plan])
 
     def assess(self, feeds: Mapping[str, Any]) -> tuple[Hashable | None, int, int | None]:
-        """`batching.key`, `batching.rows` and `bounded_work`, for the cost of one of them."""
+        """`batching.key`, `batching.rows`, and a bound on the run's arithmetic plus bytes moved.
+
+        The bound is None if the shapes prove none.
+        """
         try:
             inputs = self._signature.bind(feeds)
         except InputError:
-            return None, 1, 0
+            return None, 1, 0  # the run would fail at once
         extent = self.batching.extent(inputs)
         return extent.key, extent.rows, self._work.bound(inputs)
-
-    def bounded_work(self, feeds: Mapping[str, Any]) -> int | None:
-        """A bound on a run's arithmetic plus bytes moved, or None if its shapes prove none."""
-        try:
-            return self._work.bound(self._signature.bind(feeds))
-        except InputError:
-            return 0  # the run would fail at once
 
     def run(
         self,
@@ -191,7 +195,7 @@ class Session:
                 # Made on demand, since each takes as much memory again and few models need one.
                 with self._lock:
                     plan = self._fallbacks[failures]()
-                    self._plans.setdefault(plan, 0)
+                    self._plans.setdefault(plan)
                 failures += 1
             except MemoryError:
                 raise out_of_memory() from None

@@ -134,8 +134,8 @@ class App(FastAPI):
                 _log(call)
 
     def check_ready(self) -> None:
-        if self.registry.device_fault:
-            raise NotReadyError(f"the device has failed: {self.registry.device_fault}")
+        if fault := self.registry.device_fault:
+            raise NotReadyError(fault)
         if not self.is_ready:
             raise NotReadyError("the models named at start-up are not loaded yet")
 

@@ -2,7 +2,7 @@
 
 import math
 
-from engine import Limits, available_cores, device_memory, machine_memory
+from engine import Limits, MemoryBudget, Session, available_cores, device_memory, machine_memory
 from service.settings import Settings
 from service.workers.peers import Peers
 
@@ -22,11 +22,36 @@ class Budgets:
         self.queue_bytes = (settings.max_queue_size or machine_memory() // 16) // peers.count
 
         # The workers keep to these together. The rest is left for loads and for the server itself.
-        memory = device_memory(device) or machine_memory()
-        self.cache_bytes = memory * 2 // 5 if settings.cache_size is None else settings.cache_size
-        all_runs = settings.max_total_run_memory or memory * 2 // 5
-        self._all_runs = peers.memory_budget(all_runs)
-        self._one_run = settings.max_run_memory or all_runs // 2
+        main, gpu = machine_memory() * 2 // 5, (device_memory(device) or 0) * 2 // 5
+        self.cache_bytes, self.gpu_cache_bytes = (
+            share and (share if settings.cache_size is None else settings.cache_size)
+            for share in (main, gpu)
+        )
+        all_runs = peers.memory_budget(settings.max_total_run_memory or main)
+        # A run on a GPU may fill either memory, and its limit counts both as one.
+        gpu_runs = min(settings.max_total_run_memory or gpu, all_runs.size)
+        self._on_the_cpu, self._on_the_gpu = all_runs, _Part(gpu_runs, all_runs)
+        self._one_run = settings.max_run_memory
 
-    def limits(self, seconds: float) -> Limits:
-        return Limits(seconds, self._one_run, self._all_runs)
+    def limits(self, session: Session, seconds: float) -> Limits:
+        budget = self._on_the_cpu if session.device == "cpu" else self._on_the_gpu
+        return Limits(seconds, self._one_run or budget.size // 2, budget)
+
+
+class _Part(MemoryBudget):
+    """What is taken from it is taken from the whole as well."""
+
+    def __init__(self, size: int, whole: MemoryBudget) -> None:
+        super().__init__(size)
+        self._whole = whole
+
+    def take(self, amount: int) -> bool:
+        if not super().take(amount):
+            return False
+        if not (fits := self._whole.take(amount)):
+            super().give_back(amount)
+        return fits
+
+    def give_back(self, amount: int) -> None:
+        super().give_back(amount)
+        self._whole.give_back(amount)

@@ -1,6 +1,7 @@
-"""The sessions held in memory, within one budget for all the workers of a server."""
+"""The sessions held in memory, within budgets that all the workers of a server share."""
 
 import asyncio
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -27,7 +28,7 @@ class Entry:
     unwanted: bool = False  # it goes with its last user
     loading: asyncio.Task[None] | None = None
     session: Session = field(init=False)
-    counted_bytes: int = 0  # its size when the budget was last checked
+    counted_bytes: int = 0  # of main memory, when the budgets were last checked
 
 
 class Holding(NamedTuple):
@@ -36,6 +37,7 @@ class Holding(NamedTuple):
     key: str
     size: int
     shared: int  # the part of `size` that every worker maps from the same file
+    gpu_size: int
     last_used: float
     in_use: bool
 
@@ -46,9 +48,11 @@ class Cache:
     The latest one always stays, however large.
     """
 
-    def __init__(self, budget: int, peers: Peers, *, can_share: bool = True) -> None:
+    def __init__(
+        self, budget: int, gpu_budget: int, peers: Peers, *, can_share: bool = True
+    ) -> None:
         """Workers `can_share` weights only if they map them from one compile cache."""
-        self.budget, self._can_share = budget, can_share
+        self.budget, self.gpu_budget, self._can_share = budget, gpu_budget, can_share
         self.events: Counter[str] = Counter(hits=0, misses=0, loads=0, evictions=0)
         self._peers = peers
         self._entries: dict[str, Entry] = {}
@@ -123,7 +127,7 @@ class Cache:
                     try:
                         await loop.run_in_executor(self._threads, _fill, entry, load)
                     except DeviceMemoryError:
-                        if not await self.evict_idle():
+                        if not await self.make_room_on_the_gpu():
                             raise
                     else:
                         entry.loading = None
@@ -142,18 +146,22 @@ class Cache:
     async def _trim(self) -> None:
         holdings = await self.holdings()
         excess = sum(each.size for each in holdings) - self.budget
+        gpu_excess = sum(each.gpu_size for each in holdings) - self.gpu_budget
         victims = []
         for each in holdings[:-1]:
-            if excess > 0 and not each.in_use:
+            if not each.in_use and (excess > 0 or (gpu_excess > 0 and each.gpu_size)):
                 victims.append(each.key)
-                excess -= each.size
-        if victims or excess > 0:
-            await self._peers.ask(self._evict, victims, excess > 0 and len(holdings) > 1)
+                excess, gpu_excess = excess - each.size, gpu_excess - each.gpu_size
+        is_over = excess > 0 or gpu_excess > 0
+        if victims or is_over:
+            await self._peers.ask(self._evict, victims, is_over and len(holdings) > 1)
 
-    async def evict_idle(self) -> bool:
-        """Make all the room that can be made. False if that is none."""
-        idle = [each.key for each in await self.holdings() if not each.in_use]
-        return any(await self._peers.ask(self._evict, idle, self._crowded))
+    async def make_room_on_the_gpu(self) -> bool:
+        """Drop the older half of its idle sessions, for few retries. False if it has none."""
+        idle = [each.key for each in await self.holdings() if each.gpu_size and not each.in_use]
+        older = idle[: math.ceil(len(idle) / 2)]
+        await self._peers.ask(self._evict, older, self._crowded)
+        return bool(older)
 
     async def discard(self, keys: Collection[str]) -> None:
         """Drop these in every worker, each as soon as it is idle."""
@@ -168,6 +176,7 @@ class Cache:
                 key,
                 entry.session.memory,
                 entry.session.shared_memory if self._can_share else 0,
+                entry.session.gpu_memory,
                 now if entry.users else entry.last_used,
                 entry.users > 0,
             )
@@ -175,13 +184,12 @@ class Cache:
             if not entry.loading
         ]
 
-    async def _evict(self, keys: Collection[str], crowded: bool) -> int:
+    async def _evict(self, keys: Collection[str], crowded: bool) -> None:
         chosen = [self._entries[key] for key in keys if self.peek(key)]
         idle = [entry for entry in chosen if not entry.users]
         self._crowded = crowded or len(idle) < len(chosen)
         self.events["evictions"] += len(idle)
         await self._drop(idle)
-        return len(idle)
 
     async def _discard(self, keys: Collection[str]) -> None:
         chosen = [self._entries[key] for key in keys if self.peek(key)]
@@ -214,6 +222,7 @@ def merge(holdings: Iterable[Holding]) -> list[Holding]:
                 each.key,
                 each.size + other.size - min(each.shared, other.shared),
                 max(each.shared, other.shared),
+                each.gpu_size + other.gpu_size,
                 max(each.last_used, other.last_used),
                 each.in_use or other.in_use,
             )

@@ -36,6 +36,7 @@ class Metrics:
             sum(lengths, Counter()),
             await self._registry.cache.holdings(),
             self._registry.cache.budget,
+            self._registry.cache.gpu_budget,
             workers=len(lengths),
         )
 
@@ -49,6 +50,7 @@ class Snapshot(Collector):
     queue_lengths: Counter[str]
     holdings: list[Holding]
     cache_budget: int
+    gpu_cache_budget: int
     workers: int
 
     def render(self) -> bytes:
@@ -95,10 +97,14 @@ class Snapshot(Collector):
     def _cache(self) -> Iterator[Metric]:
         for event, meaning in _CACHE_EVENTS.items():
             yield CounterMetricFamily(f"inferd_cache_{event}", meaning, self.counts.cache[event])
-        held = sum(each.size for each in self.holdings)
         yield GaugeMetricFamily("inferd_cache_sessions", "Sessions in memory.", len(self.holdings))
-        yield GaugeMetricFamily("inferd_cache_bytes", "What those sessions hold.", held)
-        yield GaugeMetricFamily("inferd_cache_budget_bytes", "--cache-size.", self.cache_budget)
+        held = GaugeMetricFamily("inferd_cache_bytes", "What they hold.", labels=["memory"])
+        held.add_metric(["main"], sum(each.size for each in self.holdings))
+        held.add_metric(["gpu"], sum(each.gpu_size for each in self.holdings))
+        budget = GaugeMetricFamily("inferd_cache_budget_bytes", "--cache-size.", labels=["memory"])
+        budget.add_metric(["main"], self.cache_budget)
+        budget.add_metric(["gpu"], self.gpu_cache_budget)
+        yield from (held, budget)
 
 
 def _add(family: HistogramMetricFamily, labels: list[str], histogram: Histogram) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from engine import DeviceLostError, EngineError, ModelError, Session, ValueSpec
+from engine import EngineError, ModelError, Session, ValueSpec, device_fault
 from service import hub
 from service.budgets import Budgets
 from service.cache import CONCURRENT_LOADS, Cache, Entry
@@ -45,15 +45,24 @@ class Registry:
             else Catalog(store)
         )
         self.loader = Loader(store, settings, budgets)
-        self.device_fault: str | None = None  # once set, this process can run nothing more
-        self.cache = Cache(budgets.cache_bytes, peers, can_share=self.loader.keeps_compiled)
+        self.cache = Cache(
+            budgets.cache_bytes,
+            budgets.gpu_cache_bytes,
+            peers,
+            can_share=self.loader.keeps_compiled,
+        )
         self.statistics = Statistics(peers, self.cache.events)
         self.processors = Processors(store)
-        self._peers, self._limits = peers, budgets.limits
+        self._peers, self._budgets = peers, budgets
         # Compiling is slow. Some of the cache's threads stay free for the loads that requests need.
         self._compilations = asyncio.Semaphore(CONCURRENT_LOADS // 2)
         self._this_turn: dict[tuple[str, str | None], Version] = {}
         peers.offer(self._warm, self.load_here, self._catch_up)
+
+    @property
+    def device_fault(self) -> str | None:
+        """Once there is one, only a new process can use the device."""
+        return device_fault(self._budgets.device)
 
     async def history(self, model_id: str, reference: str | None = None) -> History:
         return await self.catalog.history(model_id, reference)
@@ -111,11 +120,7 @@ class Registry:
         self, content: Content, variant: Variant, load: Callable[[Variant], Session]
     ) -> Entry:
         key = variant.key(content.digest())
-        try:
-            return await self.cache.hold(key, partial(load, variant), content.upload)
-        except DeviceLostError as error:
-            self.device_fault = str(error)
-            raise
+        return await self.cache.hold(key, partial(load, variant), content.upload)
 
     async def load(self, model_id: str, reference: str | None = None) -> Version:
         """Have a version in memory in every worker, as a request would in one."""
@@ -227,7 +232,8 @@ class Registry:
         """Release a held session after a trial run, whose failure says nothing of real inputs."""
         try:
             with suppress(Exception):
-                await asyncio.to_thread(entry.session.warm, limits=self._limits(_TRIAL_SECONDS))
+                limits = self._budgets.limits(entry.session, _TRIAL_SECONDS)
+                await asyncio.to_thread(entry.session.warm, limits=limits)
         finally:
             self.cache.release(entry)
 

@@ -135,12 +135,10 @@ class _Problem:
             layout(form.out_dtype, (n.columns, n.rows), n.out_leading, n.out_stride),
         )
         self._found = np.zeros(_ALGORITHMS, lt.matmul_heuristic_result_dtype)
-        self.algorithms = [
-            x for x in self._search(handle, alignment) if is_in_place or self._copies(x)
-        ]
-        if not self.algorithms:
+        usable = (x for x in self._search(handle, alignment) if is_in_place or self._copies(x))
+        self.algorithm = next(usable, None)
+        if self.algorithm is None:
             raise GuardError  # operator functions take any product
-        self.algorithm = self.algorithms[0]
 
     def set_bias(self, address: int) -> None:
         self._bias[()] = address

@@ -29,6 +29,8 @@ class Gpu:
             cuda.driver.CUDADriverError,
             cublas_lt.cuBLASLtError,
         )
+        self.fault: str | None = None
+        """The fatal error, once there has been one."""
         self._spare: deque[Lane] = deque()
         """None is ever dropped: closing its cuBLAS would wait for the whole device."""
         self.compile = lru_cache(maxsize=4096)(self._compile)
@@ -47,23 +49,28 @@ class Gpu:
         return 0
 
     def run(self, work: Callable[[], Result], on_callers_stream: bool = False) -> Result:
-        """Do `work` in a lane of its own, and wait until the GPU has done it too."""
+        """Do `work` in a lane of its own, and wait until the GPU has done it too.
+
+        If the device is full it starts again, once the workspaces of past runs have been freed.
+        """
+        if self.fault:
+            raise DeviceLostError(self.fault)
         previous = self.cupy.cuda.runtime.getDevice()
-        try:
-            self._device.use()
-            return self._in_lane(work, on_callers_stream)
-        except self.cupy.cuda.memory.OutOfMemoryError as error:
-            reason = str(error)
-        except self._faults as error:
-            reason = str(error)
-            if not any(name in reason for name in _NAMES_OF_A_FULL_DEVICE):
-                self._require_alive(error)  # which a full device might fail too
-                raise
-        finally:
-            if previous != self._device.id:
-                self.cupy.cuda.runtime.setDevice(previous)
-        # Out here, the failed run's frames no longer hold its arrays.
-        self.release()
+        for _ in range(2):
+            try:
+                self._device.use()
+                return self._in_lane(work, on_callers_stream)
+            except self.cupy.cuda.memory.OutOfMemoryError as error:
+                reason = str(error)
+            except self._faults as error:
+                reason = str(error)
+                if not any(name in reason for name in _NAMES_OF_A_FULL_DEVICE):
+                    self._require_alive(error)  # which a full device might fail too
+                    raise
+            finally:
+                if previous != self._device.id:
+                    self.cupy.cuda.runtime.setDevice(previous)
+            self.release()  # Out here, the failed run's frames no longer hold its arrays.
         raise DeviceMemoryError(f"the memory of {self.name} is full: {reason}")
 
     def release(self) -> None:
@@ -100,7 +107,8 @@ class Gpu:
         try:
             self.cupy.cuda.Stream(non_blocking=True).synchronize()
         except self._faults:
-            raise DeviceLostError(f"{self.name} has failed: {error}") from error
+            self.fault = self.fault or f"{self.name} has failed: {error}"
+            raise DeviceLostError(self.fault) from error
 
     def _compile(self, source: str, name: str) -> Any:
         kernel = self.cupy.RawKernel(source, name)

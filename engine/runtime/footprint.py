@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from mmap import mmap
 from types import FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,9 +17,17 @@ from engine.ops.table import Operator
 _OF_THE_PROCESS = (type, ModuleType, Namespace, Operator)
 
 
-def footprint(roots: Iterable[object]) -> int:
-    """The bytes of all that the roots keep alive. Mapped files count in full."""
-    return sum(size for _, size in _reachable(roots))
+class Footprint(NamedTuple):
+    main: int
+    gpu: int
+
+
+def footprint(roots: Iterable[object]) -> Footprint:
+    """The bytes of all that the roots keep alive, in each memory. Mapped files count in full."""
+    sizes = [0, 0]
+    for thing, size in _reachable(roots):
+        sizes[_is_on_a_gpu(thing)] += size
+    return Footprint(*sizes)
 
 
 def mapped_bytes(roots: Iterable[object]) -> int:
@@ -56,6 +64,10 @@ def _unshared_bytes(results: list[Any]) -> int:
     return total
 
 
+def _is_on_a_gpu(thing: object) -> bool:
+    return hasattr(type(thing), "__cuda_array_interface__")
+
+
 def _open(thing: Any) -> tuple[int, Iterable[object]]:
     """An object's own bytes, and the objects that it holds."""
     if isinstance(thing, np.ndarray):
@@ -63,7 +75,7 @@ def _open(thing: Any) -> tuple[int, Iterable[object]]:
         return sys.getsizeof(thing), [thing.base, *items]
     if isinstance(thing, memoryview):
         return thing.nbytes, ()
-    if hasattr(type(thing), "__cuda_array_interface__"):
+    if _is_on_a_gpu(thing):
         return (thing.nbytes, ()) if thing.base is None else (0, [thing.base])
     if isinstance(type(thing).__sizeof__, FunctionType):  # its class has summed it up
         return sys.getsizeof(thing), ()

@@ -27,7 +27,7 @@ async def answer(inference: Inference, call: Call, model_id: str, reference: str
     if _turn.locked():
         raise OverloadedError("another profile is being taken")
     budgets = inference.queues.budgets
-    limits = budgets.limits(budgets.seconds)
+    limits = budgets.limits(rehearsal.session, budgets.seconds)
     try:
         async with _turn:
             timing = asyncio.to_thread(median_steps, rehearsal.session, rehearsal.feeds, limits)

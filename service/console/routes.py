@@ -13,11 +13,13 @@ router = APIRouter(prefix="/console", include_in_schema=False)
 
 @router.get("/activity")
 async def activity(registry: Models) -> dict[str, Any]:
-    """Each model's totals since the server started, and what the cache holds now."""
+    """Each model's totals since the server started, and what the fuller cache holds now."""
     tallies: defaultdict[str, Tally] = defaultdict(Tally)
     for (model_id, _), tally in (await registry.statistics.total()).versions.items():
         tallies[model_id].add(tally)
-    holdings = await registry.cache.holdings()
+    cache, holdings = registry.cache, await registry.cache.holdings()
+    held, on_gpu = sum(each.size for each in holdings), sum(each.gpu_size for each in holdings)
+    gpu_is_fuller = on_gpu * cache.budget > held * cache.gpu_budget
     return {
         "bounds": SECONDS,
         "models": {
@@ -30,8 +32,9 @@ async def activity(registry: Models) -> dict[str, Any]:
         },
         "cache": {
             "sessions": len(holdings),
-            "bytes": sum(each.size for each in holdings),
-            "budget": registry.cache.budget,
+            "on_gpu": gpu_is_fuller,
+            "bytes": on_gpu if gpu_is_fuller else held,
+            "budget": cache.gpu_budget if gpu_is_fuller else cache.budget,
         },
     }
 

@@ -14,7 +14,7 @@ from service.statistics import Tally
 
 Outcome = list[Any] | Exception
 
-# In the units of `Session.bounded_work`. Below this, a trip to a thread costs as much as the run.
+# In the units of `Session.assess`. Below this, a trip to a thread costs as much as the run.
 _MICROSECONDS_OF_WORK = 2_000_000
 
 

@@ -7,7 +7,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any, TypeVar
 
-from engine import DeadlineError, DeviceLostError, DeviceMemoryError
+from engine import DeadlineError, DeviceMemoryError
 from service.budgets import Budgets
 from service.cache import Entry
 from service.codecs.arrays import are_small
@@ -65,8 +65,6 @@ class Inference:
             if held:
                 tally = self._tallies[model_id, held[0].version]
                 tally.failures.observe(perf_counter() - ticket.arrived)
-            if isinstance(error, DeviceLostError):
-                registry.device_fault = str(error)
             if isinstance(error, DeadlineError):
                 raise ticket.timed_out() from None
             raise
@@ -129,7 +127,7 @@ class Inference:
             try:
                 return job, await ticket.wait(job.outputs)
             except DeviceMemoryError:
-                if not await self._registry.cache.evict_idle():
+                if not await self._registry.cache.make_room_on_the_gpu():
                     raise
             except BaseException:
                 self._scheduler.withdraw(job)

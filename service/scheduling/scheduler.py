@@ -15,7 +15,7 @@ from service.budgets import Budgets
 from service.cache import Cache, Entry
 from service.scheduling.batches import Batch, Job, Outcome
 
-# In the units of `Session.bounded_work`. Past this, a larger batch makes a CPU no faster, and only
+# In the units of `Session.assess`. Past this, a larger batch makes a CPU no faster, and only
 # keeps its first request waiting.
 _ENOUGH_WORK_FOR_A_CPU = 10_000_000_000
 # How many models may run at once, beyond the cores, before they have to take turns.
@@ -114,7 +114,8 @@ class Scheduler:
         self._running += 1
         batch.entry.users += 1  # the run may outlast its requests
 
-        limits = self._budgets.limits(max(job.deadline for job in batch.jobs) - perf_counter())
+        seconds = max(job.deadline for job in batch.jobs) - perf_counter()
+        limits = self._budgets.limits(batch.entry.session, seconds)
         for job in batch.jobs:
             job.outputs.add_done_callback(partial(_cancel_if_unwanted, batch, limits))
         run = asyncio.get_running_loop().run_in_executor(self._threads, batch.run, limits)

@@ -255,7 +255,7 @@ def test_work_is_bounded_by_shapes_while_guards_hold():
     made = session(graph, weights={"w": np.ones((64, 64), np.float32)})
 
     def work(n, m):
-        return made.bounded_work({"x": np.ones((n, 64), "f"), "b": np.ones((m, 64), "f")})
+        return made.assess({"x": np.ones((n, 64), "f"), "b": np.ones((m, 64), "f")})[2]
 
     assert 2 * 1000 * 64 * 64 < work(1000, 1000) < 4 * 1000 * 64 * 64
     assert work(1, 1) < 50_000
@@ -273,7 +273,7 @@ def test_work_is_bounded_by_shapes_while_guards_hold():
 )
 def test_work_that_data_can_steer_has_no_bound(nodes, x):
     made, feeds = taking(nodes, x)
-    assert made.bounded_work(feeds(1)) is None
+    assert made.assess(feeds(1))[2] is None
 
 
 @pytest.mark.parametrize("use", ["Expand(x, shape)", "Reshape(x, shape)", "ConstantOfShape(shape)"])

@@ -14,12 +14,12 @@ class Model:
 
     shared_memory = 0
 
-    def __init__(self, memory=1):
-        self.memory = memory
+    def __init__(self, memory=1, gpu_memory=0):
+        self.memory, self.gpu_memory = memory, gpu_memory
 
 
-async def use(cache, key, memory=1):
-    entry = await cache.hold(key, lambda: Model(memory), "a")
+async def use(cache, key, memory=1, gpu_memory=0):
+    entry = await cache.hold(key, lambda: Model(memory, gpu_memory), "a")
     cache.release(entry)
 
 
@@ -31,7 +31,7 @@ async def keys(cache):
 
 def scenario(test):
     def run():
-        asyncio.run(test(Cache(10, Peers())))
+        asyncio.run(test(Cache(10, 100, Peers())))
 
     return run
 
@@ -122,20 +122,33 @@ async def test_a_damaged_copy_fails_only_those_who_asked_for_it(cache):
 
 
 @scenario
-async def test_a_full_device_evicts_idle_sessions_and_then_gives_up(cache):
+async def test_each_memory_has_its_own_budget(cache):
+    await use(cache, "a", 5)
+    for key in "bcd":
+        await use(cache, key, 1, gpu_memory=50)
+    assert await keys(cache) == "acd"
+    await use(cache, "e", 5)
+    assert await keys(cache) == "cde"
+
+
+@scenario
+async def test_a_full_device_evicts_its_older_idle_sessions_and_then_gives_up(cache):
     def load():
-        if cache.peek("a"):
+        if cache.peek("b"):
             raise DeviceMemoryError
         return Model()
 
     await use(cache, "a")
-    await cache.hold("b", load, "a")
-    assert await keys(cache) == "b"
-    await cache.hold("a", Model, "a")
+    for key in "bcd":
+        await use(cache, key, gpu_memory=1)
+    await cache.hold("e", load, "a")
+    assert await keys(cache) == "ade"
+    await cache.hold("b", Model, "a")
     with pytest.raises(DeviceMemoryError):
-        await cache.hold("c", load, "a")
+        await cache.hold("f", load, "a")
+    assert await keys(cache) == "aeb"
 
 
 def test_weights_that_workers_share_count_once():
-    holdings = [Holding("a", 10, 8, time, in_use=time == 3) for time in (1, 3, 2)]
-    assert merge(holdings) == [Holding("a", 14, 8, 3, in_use=True)]
+    holdings = [Holding("a", 10, 8, 5, time, in_use=time == 3) for time in (1, 3, 2)]
+    assert merge(holdings) == [Holding("a", 14, 8, 15, 3, in_use=True)]

@@ -67,7 +67,7 @@ export function tiles(id) {
       trend("mean"),
     ),
     tile(
-      "Server’s cache",
+      cache.on_gpu ? "GPU’s cache" : "Server’s cache",
       format.bytes(cache.bytes),
       `of ${format.bytes(cache.budget)} · ${cache.sessions} loaded`,
       bar(cache.bytes / cache.budget),

@@ -1,12 +1,11 @@
 """These tests run on a stand-in for a GPU, or with `--gpu` on a real one."""
 
+import gc
 import re
 
 import pytest
 
-from engine.cuda import libraries
 from engine.cuda.gpu import find_gpu
-from engine.cuda.lowering import context
 
 
 @pytest.fixture(autouse=True)
@@ -29,9 +28,7 @@ def _driver(pytestconfig):
 
     with pytest.MonkeyPatch.context() as patch:
         driver = Driver()
-        stand_ins = driver.libraries(patch)
-        patch.setattr(libraries, "load", lambda: stand_ins)
-        patch.setattr(context, "source", driver.print_source)
+        driver.install(patch)
         find_gpu.cache_clear()
         yield driver
         find_gpu.cache_clear()
@@ -51,3 +48,26 @@ def driver(_driver, gpu):
     _driver.launches.clear()
     _driver.streams_used.clear()
     return _driver
+
+
+@pytest.fixture
+def leave_free(driver, gpu, monkeypatch):
+    """Shrinks the device to what sessions hold now, and so many more bytes."""
+
+    def leave_free(size):
+        gc.collect()
+        gpu.release()
+        monkeypatch.setattr(driver, "capacity", driver.used + size)
+
+    return leave_free
+
+
+@pytest.fixture
+def break_device(driver, gpu, monkeypatch):
+    """Has every wait raise the runtime's error of this name, until the test ends."""
+
+    def break_device(name):
+        monkeypatch.setattr(gpu, "fault", None)
+        monkeypatch.setattr(driver, "fault", gpu.cupy.cuda.runtime.CUDARuntimeError(name))
+
+    return break_device

@@ -13,8 +13,9 @@ from types import SimpleNamespace
 import numpy as np
 from cuda.bindings import nvrtc
 
+from engine.cuda import libraries
 from engine.cuda.codegen.printing import source
-from engine.cuda.libraries import Libraries
+from engine.cuda.lowering import context
 from tests.engine.cuda.arrays import TRAFFIC, DeviceArray, make_cupy, make_special
 from tests.engine.cuda.cublas import Cublas
 from tests.engine.cuda.interpreter import interpret
@@ -49,11 +50,23 @@ class Driver:
         """While this is set, every wait raises it."""
         self.spoils_captures = False
         """As a thread does that waits for the whole device."""
-        self.largest_allocation = 2**40
+        self.capacity = 2**40
+        """For all that `cupy.empty` makes: weights, workspaces and results."""
         self._functions, self._streams = {}, weakref.WeakValueDictionary()
-        self._allocations = weakref.WeakValueDictionary()
+        self._allocations, self._counted = (weakref.WeakValueDictionary() for _ in range(2))
         self._thread, self._lock = threading.local(), threading.Lock()
         self._default_stream = _Stream(self)
+
+    def install(self, patch):
+        """Have `device="cuda"` give this."""
+        stand_ins = self.libraries(patch)
+        patch.setattr(libraries, "load", lambda: stand_ins)
+        patch.setattr(context, "source", self.print_source)
+
+    @property
+    def used(self):
+        with self._lock:
+            return sum(array.nbytes for array in self._counted.values())
 
     def print_source(self, function):
         """Takes the printer's place, to learn which function each source is."""
@@ -86,7 +99,7 @@ class Driver:
         patch.setattr(DeviceArray, "data", property(data))
         patch.setattr(DeviceArray, "__cuda_array_interface__", None, raising=False)
         patch.setattr(DeviceArray, "base", None, raising=False)
-        return Libraries(cupy, make_special(), Cublas(self))
+        return libraries.Libraries(cupy, make_special(), Cublas(self))
 
     @property
     def current(self):
@@ -121,8 +134,10 @@ class Driver:
 
     def _empty(self, empty, *arguments, **keywords):
         array = empty(*arguments, **keywords)
-        if array.nbytes > self.largest_allocation:
+        if self.used + array.nbytes > self.capacity:
             raise OutOfMemoryError(f"Out of memory allocating {array.nbytes:,} bytes")
+        with self._lock:
+            self._counted[id(array._array)] = array._array
         array._array.ravel("K").view(np.uint8)[-(2**22) :] = 0xFF  # NaN in every float type
         return array
 

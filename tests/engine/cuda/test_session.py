@@ -18,11 +18,13 @@ from engine import (
     LimitError,
     Limits,
     Session,
+    device_fault,
     device_memory,
     devices,
     resolve_device,
 )
 from engine.cuda import namespace
+from engine.cuda.blas import SCRATCH_BYTES
 from engine.cuda.lane import LANE
 from tests.engine.cpu.networks import IMAGES, TEXT, image_feeds, normal, text_feeds
 from tests.engine.cuda.arrays import TRAFFIC
@@ -87,6 +89,13 @@ def test_auto_takes_the_gpu_for_large_dense_models(gpu, monkeypatch, width, last
     weights = {"w": normal(width, width), "a": normal(1, 2, width), "b": normal(1, 2, 2)}
     graph = f"(float[T, N, {width}] x) => (y) {{ p = MatMul(x, w)  y = {last} }}"
     assert on("auto", model(graph, weights=weights)).device == device
+
+
+def test_auto_leaves_a_model_on_the_cpu_if_it_would_not_fit(gpu, monkeypatch):
+    monkeypatch.setattr(devices, "_first_usable_gpu", lambda: gpu)
+    monkeypatch.setattr(gpu, "memory", 2**22)
+    graph = "(float[N, 1024] x) => (y) { y = MatMul(x, w) }"
+    assert on("auto", model(graph, weights={"w": normal(1024, 1024)})).device == "cpu"
 
 
 @pytest.mark.parametrize(("proto", "feeds"), NETWORKS)
@@ -259,13 +268,15 @@ def test_memory_counts_the_weights(gpu):
     graph = model(
         "(float[N, 1024] x) => (y) { y = MatMul(x, w) }", weights={"w": normal(1024, 1024)}
     )
-    assert 2**22 < on("cuda", graph).memory < 2.5 * 2**22
+    on_gpu, on_cpu = on("cuda", graph), on("cpu", graph)
+    assert (on_gpu.gpu_memory, on_cpu.gpu_memory) == (2**22, 0)
+    assert on_gpu.memory < 2**20 < on_cpu.memory
 
 
 def test_memory_leaves_out_the_workspaces_of_other_models(gpu):
     other = on("cuda", OUTER)
     other.run(None, outer_feeds(2))
-    assert on("cuda", OUTER).memory < 2**20
+    assert on("cuda", OUTER).gpu_memory == 0
 
 
 def test_merged_products_go_on_sharing_their_weights(gpu):
@@ -275,7 +286,7 @@ def test_merged_products_go_on_sharing_their_weights(gpu):
     )
     weights = {"u": normal(512, 512), "v": normal(512, 512) + 1}
     graph = model(f"(float[N, 512] x0) => (x4) {{ {layers} }}", weights=weights)
-    assert on("cuda", graph).memory < 2.5 * 2**21
+    assert on("cuda", graph).gpu_memory == 2**21
 
 
 OUTER = model("(float[N, 1] a, float[1, N] b) => (y) { y = Add(a, b) }")
@@ -300,29 +311,36 @@ def test_a_run_is_held_to_its_memory_limit(gpu):
         on("cuda", OUTER).run(None, outer_feeds(1000), limits=Limits(memory=2**20))
 
 
-def test_a_full_device_is_an_error_that_passes(driver, monkeypatch):
+def test_a_full_device_is_an_error_that_passes(leave_free):
     session = on("cuda", OUTER)
-    with monkeypatch.context() as patch:
-        patch.setattr(driver, "largest_allocation", 2**10)
-        with pytest.raises(DeviceMemoryError, match="the memory of cuda:0 is full"):
-            session.run(None, outer_feeds(100))
+    leave_free(SCRATCH_BYTES + 2**16)
+    with pytest.raises(DeviceMemoryError, match="the memory of cuda:0 is full"):
+        session.run(None, outer_feeds(1000))
     assert (session.run(None, outer_feeds(100))[0] == 2).all()
 
 
-def test_a_device_too_full_for_a_stream_is_not_lost(driver, gpu, monkeypatch):
+def test_the_workspace_of_a_past_run_makes_way(gpu, leave_free):
     session = on("cuda", OUTER)
-    fault = gpu.cupy.cuda.runtime.CUDARuntimeError("cudaErrorMemoryAllocation: out of memory")
-    monkeypatch.setattr(driver, "fault", fault)
+    leave_free(SCRATCH_BYTES + 5 * 2**20)
+    gpu.run(lambda: LANE.get().workspace(4 * 2**20))
+    assert (session.run(None, outer_feeds(1000))[0] == 2).all()
+
+
+def test_a_device_too_full_for_a_stream_is_not_lost(break_device):
+    session = on("cuda", OUTER)
+    break_device("cudaErrorMemoryAllocation: out of memory")
     with pytest.raises(DeviceMemoryError):
         session.run(None, outer_feeds(2))
+    assert device_fault("cuda") is None
 
 
-def test_a_fatal_error_says_that_the_device_is_lost(driver, gpu, monkeypatch):
-    session = on("cuda", OUTER)
-    fault = gpu.cupy.cuda.runtime.CUDARuntimeError("cudaErrorIllegalAddress")
-    monkeypatch.setattr(driver, "fault", fault)
-    with pytest.raises(DeviceLostError, match="cuda:0 has failed: cudaErrorIllegalAddress"):
-        session.run(None, outer_feeds(2))
+def test_a_fatal_error_says_that_the_device_is_lost(break_device):
+    session, said = on("cuda", OUTER), "cuda:0 has failed: cudaErrorIllegalAddress"
+    break_device("cudaErrorIllegalAddress")
+    for _ in range(2):
+        with pytest.raises(DeviceLostError, match=said):
+            session.run(None, outer_feeds(2))
+    assert (device_fault("cuda"), device_fault("cpu")) == (said, None)
 
 
 def test_kernels_compile_for_the_oldest_and_newest_gpus(driver, gpu, monkeypatch):

@@ -68,7 +68,7 @@ def attempt(data, feeds):
         session = Session(data, cache_dir="off", threads=1)
         stage = "refused at run"
         feeds = {spec.name: feeds[spec.name] for spec in session.inputs if spec.name in feeds}
-        session.bounded_work(feeds)
+        session.assess(feeds)
         session.run(None, feeds, limits=Limits(RUN_SECONDS, RUN_MEMORY))
     except EngineError as error:
         if str(out_of_memory()) in f"{error} {error.__cause__}":

@@ -12,6 +12,7 @@ import onnx
 
 from engine import DeviceLostError, Session
 from engine.graph import load
+from service import registry
 from service.cli import main
 
 FAULTS = {
@@ -38,7 +39,9 @@ def noted(parse):
 def losing_the_device(run):
     def run_or_fail(session, *arguments, **keywords):
         if session.inputs[0].name == "fault_device":
-            raise DeviceLostError("the GPU has fallen off the bus")
+            fault = "the GPU has fallen off the bus"
+            registry.device_fault = lambda device: fault
+            raise DeviceLostError(fault)
         return run(session, *arguments, **keywords)
 
     return run_or_fail

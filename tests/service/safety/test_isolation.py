@@ -9,8 +9,6 @@ from contextlib import contextmanager, suppress
 import httpx
 import pytest
 
-import engine
-from service import budgets, loading
 from tests.service.processing.models import register, register_embedder
 from tests.service.safety.processes import generation, is_running, reads_proc
 from tests.service.support import adder, amount_added, assert_error, model, server_process, wait_for
@@ -159,19 +157,3 @@ def test_it_holds_without_a_cache_and_a_killed_server_leaves_nothing(tmp_path):
         server.process.kill()
         wait_for(lambda: not any(map(is_running, family)))
     assert not [*(tmp_path / "tmp").iterdir()]
-
-
-def test_with_a_gpu_the_engine_chooses_each_models_device(start, monkeypatch):
-    asked = []
-
-    def session(model, device, *arguments, **keywords):
-        asked.append(device)
-        return engine.Session(model, "cpu", *arguments, **keywords)
-
-    monkeypatch.setattr(engine, "resolve_device", lambda _: "cuda:0")
-    monkeypatch.setattr(budgets, "device_memory", lambda _: 2**34)
-    monkeypatch.setattr(loading, "Session", session)
-    assert start().put("/models/m", content=adder(1)).json()["device"] == "cpu"
-    assert start().get("/models/m").json()["device"] == "auto"
-    assert amount_added(start(device="cuda"), "/models/m") == 1
-    assert asked == ["auto", "cuda:0"]

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import httpx
 import pytest
 
-from engine import DeviceLostError, DeviceMemoryError, Session
+from engine import Session
 from service import create_app
 from service.settings import Settings
 from tests.service.support import COUNTER, FOREVER, adder, assert_error, model
@@ -171,32 +171,3 @@ def test_a_run_over_its_memory_limit_names_the_flag(start):
     client.put("/models/m", content=model("(int64[1] n) => (float[k] y) {y = ConstantOfShape(n)}"))
     reply = client.post("/models/m/infer", json={"inputs": [1 << 20]})
     assert_error(reply, 413, "too_large", "--max-run-memory")
-
-
-@pytest.mark.usefixtures("in_threads")
-def test_a_full_device_evicts_idle_sessions_before_it_refuses(client, monkeypatch):
-    def run(session, *request, limits):
-        if next(is_full):
-            raise DeviceMemoryError("the device is full")
-        return real_run(session, *request, limits=limits)
-
-    real_run, is_full = Session.run, iter([True, False, True])
-    monkeypatch.setattr(Session, "run", run)
-    client.put("/models/idle", content=adder(1))
-    client.put("/models/m", content=adder(2))
-    assert answers([client.post("/models/m/infer", json={"inputs": [0]})]) == [([2], 1)]
-    assert not client.get("/models/idle").json()["loaded"]
-    refusal = client.post("/models/m/infer", json={"inputs": [0]})
-    assert_error(refusal, 503, "overloaded", "full")
-    assert "retry-after" in refusal.headers
-
-
-def test_a_lost_device_fails_readiness(client, monkeypatch):
-    def run(*_, limits):
-        raise DeviceLostError("it fell off the bus")
-
-    client.put("/models/m", content=adder(1))
-    monkeypatch.setattr(Session, "run", run)
-    assert_error(client.post("/models/m/infer", json={"inputs": [0]}), 503, "device_lost")
-    assert_error(client.get("/health/ready"), 503, "not_ready", "fell off the bus")
-    assert client.get("/health/live").status_code == 200
