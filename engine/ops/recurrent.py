@@ -1,6 +1,6 @@
 """RNN, GRU and LSTM: one loop over time, which runs any of the three cells."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -109,7 +109,8 @@ def recurrent_shape(
     return _shapes(assume, cells, *inputs, hidden_size=hidden_size, layout=layout)
 
 
-for _function, _kind in zip((rnn, gru, lstm), CELLS.values(), strict=True):
+_FUNCTIONS: tuple[Callable[..., Any], ...] = rnn, gru, lstm
+for _function, _kind in zip(_FUNCTIONS, CELLS.values(), strict=True):
     shape_of(_function)(partial(recurrent_shape, _kind))
 
 

@@ -150,7 +150,7 @@ def _unpack(node: Any) -> tuple[Any, bytes]:
             return list(items), b"[" + b",".join(inner_outlines) + b"]"
         array = _read_numbers(node)
         if array is None:
-            return node.as_list(), punctuation(node.mini)  # type: ignore[arg-type]  # it is bytes
+            return node.as_list(), punctuation(node.mini)
         return Block(array, node.as_list), outline_of(array.shape)
     return node, punctuation(node.encode()) if isinstance(node, str) else b""
 
