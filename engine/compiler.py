@@ -16,6 +16,7 @@ from engine.cpu import allocator
 from engine.cpu.backend import CpuBackend
 from engine.cuda.backend import CudaBackend
 from engine.errors import BudgetError, LimitError, ModelError, NotCachedError
+from engine.graph.listed_weights import WithWeights
 from engine.graph.load import LOAD_MEMORY, load, refusing_depth
 from engine.graph.loading.axis_names import axis_names, naming_axes
 from engine.graph.loading.files import (
@@ -41,7 +42,8 @@ class CompiledModel(NamedTuple):
     plan: Plan
     source: Source
     """Kept out of memory, for `fallbacks`."""
-    packs_tokens: bool
+    is_hopeful: bool
+    """Whether the plan counts on a usual mask, or on weights that no request replaces."""
     work: Work
     batching: Batching
     allocator_code: allocator.Code
@@ -77,9 +79,8 @@ def forget(what: PathOrBytes | CacheSection, cache_dir: CacheDir = None) -> None
 def fallbacks(compiled: CompiledModel, backend: Backend) -> list[Callable[[], Plan]]:
     """What makes the plans to try next when a run breaks a guard. The last assumes nothing."""
     makers = [partial(limited, _general_plan, compiled.source, backend)]
-    if compiled.packs_tokens:
-        # An unusual mask, such as one with an empty row, is no reason to do without kernels.
-        makers.insert(0, partial(limited, _unpacked_plan, compiled.source, backend))
+    if compiled.is_hopeful:  # That it was wrong is no reason to do without kernels.
+        makers.insert(0, partial(limited, _cautious_plan, compiled.source, backend))
     return [cache(make) for make in makers]
 
 
@@ -96,24 +97,33 @@ def limited(make: Callable[..., Made], *arguments: object) -> Made:
         ) from error
 
 
-def _unpacked_plan(source: Source, backend: Backend) -> Plan:
-    return _compile(source, backend, may_pack_tokens=False).plan
+def _cautious_plan(source: Source, backend: Backend) -> Plan:
+    compiled = _compile(source, backend, may_hope=False)
+    return _with_weights(compiled.plan, compiled.signature)
 
 
 def _general_plan(source: Source, backend: Backend) -> Plan:
-    plan = backend.plan(load(*source).graph, has_kernels=False)
+    loaded = load(*source)
+    plan = _with_weights(backend.plan(loaded.graph, has_kernels=False), loaded.signature)
+    del loaded
     _give_back_memory(source)
     return plan
 
 
-def _compile(source: Source, backend: Backend, may_pack_tokens: bool = True) -> CompiledModel:
-    loaded = load(*source)
+def _with_weights(plan: Plan, signature: Signature) -> Plan:
+    if defaults := signature.defaults:
+        plan.run = WithWeights(plan.run, [defaults.get(spec.name) for spec in signature.inputs])
+    return plan
+
+
+def _compile(source: Source, backend: Backend, may_hope: bool = True) -> CompiledModel:
+    loaded = load(*source, may_fix_weights=may_hope)
     signature = loaded.signature
     with naming_axes(axis_names(signature.inputs, loaded.graph.inputs)):
         rewriting = Rewriting(loaded.graph, backend.keeps_float16, backend.multiplies_bytes)
-        may_pack_tokens &= backend.packs_tokens
+        may_pack_tokens = may_hope and backend.packs_tokens
         graph, batching = finish_with_batching(rewriting, signature, may_pack_tokens)
-    packs_tokens = any(node.name == "inferd.RealTokens" for node in graph.nodes)
+    is_hopeful = loaded.has_fixed_weights or any(x.name == "inferd.RealTokens" for x in graph.nodes)
     del loaded, rewriting
     _give_back_memory(source)  # before the weights are laid out for kernels, which doubles them
     work, plan = Work(graph), backend.plan(graph)
@@ -121,7 +131,7 @@ def _compile(source: Source, backend: Backend, may_pack_tokens: bool = True) -> 
         plan.run = WithLengths(plan.run, len(graph.inputs))
     del graph
     _give_back_memory(source)
-    return CompiledModel(signature, plan, source, packs_tokens, work, batching, allocator.code())
+    return CompiledModel(signature, plan, source, is_hopeful, work, batching, allocator.code())
 
 
 def _find(

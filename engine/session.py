@@ -77,6 +77,8 @@ class Session:
         self._work, self._source = compiled.work, compiled.source
         self._plans: dict[Plan, Footprint | None] = {self._plan: None}
         """Those made so far, with their bytes once these have been counted."""
+        self._besides_plans = footprint(self._signature.defaults.values()).main
+        self._besides_plans += self._source.resident_size
         self._lock = threading.Lock()
         self._gives_results_as_they_are = all(self._plan.output_is_new) and not any(self._classes)
         weakref.finalize(self, _release, vars(self), gpu).atexit = False
@@ -84,7 +86,7 @@ class Session:
     @property
     def memory(self) -> int:
         """The bytes of main memory that it holds now. They grow if a run needs another plan."""
-        return sum(each.main for each in self._footprints()) + self._source.resident_size
+        return sum(each.main for each in self._footprints()) + self._besides_plans
 
     @property
     def gpu_memory(self) -> int:

@@ -13,6 +13,7 @@ from onnx import GraphProto, TypeProto, ValueInfoProto
 from engine.dims import MAX_RANK, Dim, new_symbol
 from engine.errors import ModelError
 from engine.graph.ir import Graph, Value
+from engine.graph.listed_weights import UNCHANGED, are_weights
 from engine.graph.loading import tensors
 from engine.graph.loading.axis_names import axis_names, naming_axes
 from engine.graph.loading.files import Bytes, ExternalData, Source, opened, page_out, read
@@ -40,6 +41,8 @@ class Model:
     graph: Graph
     signature: Signature
     """Describes the graph's inputs and outputs, in the same order."""
+    has_fixed_weights: bool
+    """See `listed_weights`."""
 
 
 def external_files(model: str | os.PathLike[str]) -> dict[str, Path]:
@@ -67,7 +70,7 @@ def refusing_depth() -> Iterator[None]:
 
 
 @refusing_depth()
-def load(data: Bytes, external: ExternalData) -> Model:
+def load(data: Bytes, external: ExternalData, may_fix_weights: bool = False) -> Model:
     """Load what `read` gave: `load(*read(path))`."""
     model = parse(data)
     page_out(data)
@@ -79,18 +82,26 @@ def load(data: Bytes, external: ExternalData) -> Model:
 
     constants = importer.initializers(model.graph)
     specs, defaults = _inputs(model.graph, constants, model.ir_version >= _FIRST_IR_WITH_DEFAULTS)
-    scope.define_constants({name: constants[name] for name in constants if name not in defaults})
+    fixed = defaults.keys() if may_fix_weights and are_weights(defaults, constants) else set()
+    defaults = defaults | dict.fromkeys(fixed, UNCHANGED)
+    scope.define_constants({n: x for n, x in constants.items() if n in fixed or n not in defaults})
     symbols: defaultdict[str, Dim] = defaultdict(new_symbol)
     declared = {info.name: info.type for info in model.graph.input}
-    inputs = [_input_value(spec, declared[spec.name], types, symbols) for spec in specs]
-    scope.define((spec.name for spec in specs), inputs)
+    inputs = [
+        Value(UNCHANGED.dtype, UNCHANGED.shape)
+        if spec.name in fixed
+        else _input_value(spec, declared[spec.name], types, symbols)
+        for spec in specs
+    ]
+    scope.define(("" if spec.name in fixed else spec.name for spec in specs), inputs)
 
     with naming_axes(axis_names(specs, inputs)):
         results = zip(model.graph.output, importer.outputs(model.graph, scope), strict=True)
     outputs, output_specs = zip(
         *(_output(info, value, types) for info, value in results), strict=True
     )
-    return Model(live_graph(inputs, scope.nodes, outputs), Signature(specs, output_specs, defaults))
+    signature = Signature(specs, output_specs, defaults)
+    return Model(live_graph(inputs, scope.nodes, outputs), signature, bool(fixed))
 
 
 def _inputs(

@@ -41,6 +41,14 @@ def node_model(operator, inputs, *, opset=21, domain="", outputs=1, constants=()
     return _wrap(graph, opset, {domain: OTHER_OPSETS.get(domain, 1)} if domain else {}), feeds
 
 
+def list_weights(proto):
+    """A copy with every initialiser among the inputs too, as some exporters write it."""
+    listed = onnx.ModelProto.FromString(proto.SerializeToString())
+    for x in proto.graph.initializer:
+        listed.graph.input.append(helper.make_tensor_value_info(x.name, x.data_type, x.dims))
+    return listed
+
+
 def session(graph, *args, **kwargs):
     """A Session for `model(graph, ...)`."""
     return Session(model(graph, *args, **kwargs).SerializeToString())
