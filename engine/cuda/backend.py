@@ -1,7 +1,7 @@
 """Decides which nodes get kernels on a GPU, and makes plans that run there."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar
 
@@ -11,6 +11,7 @@ from engine.cuda.gpu import Gpu
 from engine.cuda.lowering.context import CudaContext
 from engine.cuda.lowering.products import small_head_attention
 from engine.cuda.program import Program
+from engine.cuda.weights import Weights
 from engine.dims import Symbol
 from engine.errors import InputError
 from engine.graph.ir import Graph, Node, Value
@@ -25,6 +26,7 @@ from engine.runtime.steps import Profile
 @dataclass(frozen=True)
 class CudaBackend:
     gpu: Gpu
+    weights: Weights = field(default_factory=Weights)
 
     keeps_float16: ClassVar[bool] = True
     multiplies_bytes: ClassVar[bool] = False
@@ -49,9 +51,12 @@ class CudaBackend:
     ) -> Compiled:
         c = CudaContext(self.gpu)
         results = c.lower_all(groups, outputs)
-        program = Program(
-            c.launches, [*c.inputs.values()], results, c.constants, c.failures, symbols
-        )
+        weights = {
+            buffer: self.weights.upload(buffer, c.constants.get(buffer))
+            for buffer in dict.fromkeys(x for launch in c.launches for x in launch.buffers)
+            if buffer.fill or buffer in c.constants
+        }
+        program = Program(c.launches, [*c.inputs.values()], results, weights, c.failures, symbols)
         return Compiled(program, [*c.inputs])
 
 

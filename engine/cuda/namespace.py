@@ -9,17 +9,17 @@ import numpy as np
 from engine.cuda.codegen.printing import TYPES
 from engine.cuda.differences import CupyFunctions
 from engine.cuda.lane import LANE, Check
+from engine.cuda.pinned import PinnedResults
 from engine.ops.namespace import Array, HostArray
 
 _DTYPES = {*TYPES, np.dtype(np.complex64), np.dtype(np.complex128)}
-_WORTH_PINNING, _MOST_PINNED = 2**18, 2**30  # bytes
 
 
 class CupyNamespace(CupyFunctions):
     def __init__(self, *modules: Any) -> None:
         super().__init__(*modules)
         self._resident: dict[int, Array] = {}
-        self._pinned: dict[int, int] = {}
+        self._pinned = PinnedResults(self._arrays)
 
     def holds(self, dtype: np.dtype[Any]) -> bool:
         return dtype in _DTYPES
@@ -41,19 +41,10 @@ class CupyNamespace(CupyFunctions):
         """A value that a failed check has spoilt must steer nothing."""
         if not isinstance(x, self.ndarray):
             return np.asarray(x)
-        result: HostArray = x.get(out=self._pinned_like(x))
+        result: HostArray = x.get(out=self._pinned.like(x))
         lane = LANE.get()
         lane.raise_failures() if x.size else lane.finish()
         return result
-
-    def _pinned_like(self, x: Array) -> HostArray | None:
-        """Pooled and pinned memory fills several times as fast, but a caller may keep results."""
-        if x.nbytes < _WORTH_PINNING or x.nbytes + sum(self._pinned.copy().values()) > _MOST_PINNED:
-            return None
-        array = np.frombuffer(self.cuda.alloc_pinned_memory(x.nbytes), x.dtype, x.size)
-        self._pinned[id(array)] = x.nbytes
-        weakref.finalize(array, self._pinned.pop, id(array))
-        return array.reshape(x.shape)
 
     def resident(self, table: HostArray) -> Array:
         if (key := id(table)) not in self._resident:

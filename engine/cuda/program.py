@@ -24,7 +24,7 @@ from engine.cuda.launch import SCRATCH, Launch
 from engine.dims import Dim, Symbol, evaluate
 from engine.lowering.context import Explain
 from engine.meter import current
-from engine.ops.namespace import Array, HostArray
+from engine.ops.namespace import Array
 from engine.runtime.arena import assign_slots
 from engine.runtime.sizes import GuardError, Memo, Sizes, evaluator
 from engine.runtime.steps import Profile, StepProfile
@@ -44,12 +44,12 @@ class Program:
         launches: Sequence[Launch],
         inputs: Sequence[Buffer],
         outputs: Sequence[View],
-        constants: Mapping[Buffer, HostArray],
+        weights: Mapping[Buffer, Array],
         failures: Mapping[int, tuple[str, Explain]],
         symbols: Sequence[Symbol],
     ) -> None:
         self._symbols, self._failures = symbols, failures
-        self._layouts = _Layouts(launches, inputs, outputs, constants, symbols)
+        self._layouts = _Layouts(launches, inputs, outputs, weights, symbols)
         self._steps = [(x.label, x.name, x.flops) for x in launches]
 
     def __call__(self, inputs: list[Any], sizes: Sizes, profile: Profile | None) -> list[Any]:
@@ -151,18 +151,17 @@ def _replay(graph: Any, lane: Lane, _: Bases) -> None:
 
 
 class _Layouts(Memo[Sizes, _Layout]):
-    """Puts numbers in the place of a program's sizes. It keeps no weights in main memory."""
+    """Puts numbers in the place of a program's sizes."""
 
     def __init__(
         self,
         launches: Sequence[Launch],
         inputs: Sequence[Buffer],
         outputs: Sequence[View],
-        constants: Mapping[Buffer, HostArray],
+        weights: Mapping[Buffer, Array],
         symbols: Sequence[Symbol],
     ) -> None:
         buffers = dict.fromkeys(buffer for launch in launches for buffer in launch.buffers)
-        weights = {x: _upload(x, constants) for x in buffers if x.fill or x in constants}
         self._weights = [*weights.values()]
         arrays = [*inputs, *(view.buffer for view in outputs)]
         places = {buffer: (base, 0) for base, buffer in enumerate(arrays, start=_FIRST_ARRAY)}
@@ -213,14 +212,3 @@ class _Layouts(Memo[Sizes, _Layout]):
                     raise GuardError
                 calls.append(_Call(i, start, words))
         return _Layout(calls, end - SCRATCH_BYTES, footprint, outputs)
-
-
-def _upload(buffer: Buffer, constants: Mapping[Buffer, HostArray]) -> Array:
-    if buffer.fill:
-        buffer.fill(host := np.zeros(evaluate(buffer.size, {}), buffer.dtype))
-    else:
-        host = constants[buffer]
-    # Unlike `asarray`, this leaves no pinned copy of each weight in CuPy's pool.
-    array = LANE.get().cupy.empty(host.shape, host.dtype)
-    array.set(host)
-    return array

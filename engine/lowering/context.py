@@ -198,9 +198,12 @@ class Context(ABC):
         fill: Callable[[HostArray], None],
         dtype: Any = np.float32,
     ) -> View:
-        """Weights in a kernel's own layout, made at load and once for each `key`."""
+        """Weights in a kernel's own layout, made at load and once for each `key`.
+
+        That must tell apart the layouts of one weight, which may well have the same shape.
+        """
         view = View.dense(Buffer(np.dtype(dtype), product(shape), fill), shape)
-        return self._prepared.setdefault((key, shape), view)
+        return self._prepared.setdefault((key, shape, view.dtype), view)
 
     def epilogue(self, order: Sequence[int] | None = None) -> Epilogue:
         """Allocate the group's output, with its axes nested in `order`."""

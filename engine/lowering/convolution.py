@@ -119,4 +119,4 @@ def filters_by_group(weights: HostArray, groups: int) -> HostArray:
 def depthwise_taps(c: Context, key: Hashable, weights: HostArray) -> View:
     """`[*kernel, channel]`."""
     by_tap = np.moveaxis(weights[:, 0], 0, -1)
-    return c.prepared(key, by_tap.shape, lambda out: np.copyto(out, by_tap.ravel()))
+    return c.prepared((key, "taps"), by_tap.shape, lambda out: np.copyto(out, by_tap.ravel()))

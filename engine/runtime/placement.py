@@ -4,14 +4,14 @@ from engine.dims import product
 from engine.graph.ir import Graph, Node, Value
 from engine.ops.namespace import NUMPY, Namespace
 
-_LARGEST_STEERING_INPUT = 16  # elements
+_LARGEST_STEERING_INPUT, _LARGEST_TABLE = 16, 1024  # elements
 
 
 class Placement:
     """On the host are the nodes that a device cannot run, and arithmetic on sizes.
 
-    That is whatever follows from shapes and small inputs alone and goes on to steer another node,
-    since fetching it from the device would mean waiting for everything before it.
+    That is whatever follows from shapes and small inputs, with no weights, and goes on to steer
+    another node, since fetching it from the device would mean waiting for everything before it.
     """
 
     def __init__(self, graph: Graph, xp: Namespace) -> None:
@@ -38,9 +38,9 @@ class Placement:
         )
 
     def _keep_size_arithmetic(self, graph: Graph) -> None:
-        at_hand = {value for value in graph.inputs if _is_small(value)}
+        at_hand = {value for value in graph.inputs if may_steer(value)}
         for node in graph.nodes:
-            is_free = all(x.contents is not None or x in at_hand for x in node.reads())
+            is_free = all(_is_table(x) or x in at_hand for x in node.reads())
             if node in self._on_host or (is_free and not node.subgraphs):
                 at_hand.update(node.outputs)
         wanted_on_host: set[Value | None] = set()
@@ -51,6 +51,10 @@ class Placement:
             wanted_on_host.update(value for value, place in places if place is NUMPY)
 
 
-def _is_small(value: Value) -> bool:
+def _is_table(value: Value) -> bool:
+    return value.contents is not None and value.contents.size <= _LARGEST_TABLE
+
+
+def may_steer(value: Value) -> bool:
     size = None if value.shape is None else product(value.shape)
     return isinstance(size, int) and size <= _LARGEST_STEERING_INPUT

@@ -24,7 +24,7 @@ from engine.dims import Symbol, product
 from engine.graph.ir import Graph, Node, Value
 from engine.ops.namespace import NUMPY, Namespace
 from engine.runtime.fusion import Group
-from engine.runtime.placement import Placement
+from engine.runtime.placement import Placement, may_steer
 from engine.runtime.schedule import Stage
 from engine.runtime.sizes import Symbols, evaluator
 from engine.runtime.steps import OperatorStep, Profile, SizesStep, Step, StretchCheck
@@ -154,8 +154,9 @@ class _Planner:
         step = OperatorStep(xp, node.operator, attributes, len(node.outputs), node.label, bodies)
         inputs = [*map(self._moved, node.inputs, self._placement.of_inputs(node))]
         for body in node.subgraphs.values():
-            # Moved now, a tensor is not moved again in each iteration. Integers may be sizes.
-            inputs += [self._moved(x, None if x.dtype == np.int64 else xp) for x in body.captured]
+            # Moved now, a tensor is not moved again in each iteration. Sizes stay put.
+            stay = [x.dtype == np.int64 or may_steer(x) for x in body.captured]
+            inputs += map(self._moved, body.captured, [None if stays else xp for stays in stay])
         self._add(step, inputs, node.outputs, xp)
         self._measure(node.outputs)
         self.calls_operators = True

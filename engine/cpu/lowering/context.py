@@ -62,7 +62,7 @@ class CpuContext(Context):
 
         shape = len(filters), filters[0, 0].size, filters.shape[1]
         pack = packed if filters.dtype.kind == "f" else packed_integers
-        self.launch(MatMul.of(epilogue, patches, pack(self, key, shape, matrices)))
+        self.launch(MatMul.of(epilogue, patches, pack(self, (key, "filters"), shape, matrices)))
 
 
 lowers = CpuContext.lowerings.lowers

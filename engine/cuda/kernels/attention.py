@@ -7,8 +7,9 @@ import math
 import operator
 from collections.abc import Sequence
 from functools import reduce
+from itertools import chain
 
-from engine.cuda.codegen.function import FLOAT32, WARP, Expr, Pointer, Variable
+from engine.cuda.codegen.function import BOOL, FLOAT32, INT64, WARP, Expr, Pointer, Variable
 from engine.cuda.kernel import Kernel
 from engine.cuda.kernels.head import SHARING_A_QUERY, WARPS, Head, Sums
 from engine.dims import maximum, minimum
@@ -24,24 +25,26 @@ _FEW_BLOCKS = 64
 
 
 def attention(
-    epilogue: Epilogue, views: Sequence[View], before: Formula, after: Formula | None
+    epilogue: Epilogue, views: Sequence[View], before: Formula, after: Formula | None, failure: int
 ) -> list[Kernel]:
     """`views` are the queries, keys, values and masks. The formulas surround Softmax.
 
     Of the kernels, one has blocks in any run. In float32 a warp takes long over its keys, so if
     most of the GPU would idle, four share them.
+
+    A NaN is reported as `failure`, since splitting a number in two makes one of an infinity.
     """
-    plain = _attend(Head(epilogue, views, splits_keys=False), before, after)
+    plain = _attend(Head(epilogue, views, splits_keys=False), before, after, failure)
     size = max(static(views[0].shape[-1]), static(epilogue.out.shape[-1]))
     if after or views[0].dtype != FLOAT32 or size > _LARGEST_SPLIT_HEAD:
         return [plain]
-    split = _attend(Head(epilogue, views, splits_keys=True), before, None)
+    split = _attend(Head(epilogue, views, splits_keys=True), before, None, failure)
     is_few = minimum(_FEW_BLOCKS // maximum(plain.blocks, 1), 1)
     plain.blocks, split.blocks = plain.blocks * (1 - is_few), split.blocks * is_few
     return [k for k in (plain, split) if k.blocks != 0]
 
 
-def _attend(head: Head, before: Formula, after: Formula | None) -> Kernel:
+def _attend(head: Head, before: Formula, after: Formula | None, failure: int) -> Kernel:
     k = head.k
     tops = [Variable(k.constant(-math.inf)) for _ in range(2)]
     totals = [Variable(k.constant(0)) for _ in range(2)]
@@ -53,6 +56,10 @@ def _attend(head: Head, before: Formula, after: Formula | None) -> Kernel:
             for variable, value in zip(variables, sums, strict=True):
                 variable.value = value
 
+    def report_nan() -> None:
+        everything = reduce(operator.add, (x.value for x in chain(totals, *outputs)))
+        k.fail_if(everything.f.apply("isnan", BOOL, everything), failure, k.constant(0, INT64))
+
     for first, keys, values in head.slabs():
         weights, scales = _soften(k, head.scores(before, first, keys), tops, totals)
         if after is None:
@@ -61,6 +68,7 @@ def _attend(head: Head, before: Formula, after: Formula | None) -> Kernel:
         _join_warps(head, tops, totals, outputs)
     shares = [1 / k.across(SHARING_A_QUERY, operator.add, total.value) for total in totals]
     if after is None:
+        report_nan()
         with k.when(not head.splits_keys or k.thread < WARP):
             head.write([[x.value * shares[i // 2] for i, x in enumerate(four)] for four in outputs])
         return k
@@ -72,6 +80,7 @@ def _attend(head: Head, before: Formula, after: Formula | None) -> Kernel:
             for four in head.scores(before, first, keys)
         ]
         accumulate(head.apply(after, probabilities, first, beyond=0), values, [1.0, 1.0])
+    report_nan()
     head.write([[x.value for x in four] for four in outputs])
     return k
 

@@ -39,14 +39,19 @@ class CudaContext(Context):
             Launch(start, k.blocks, arguments, self.label, k.name, k.flops, nonzero)
         )
 
+    def failure(self, explain: Explain) -> int:
+        """The number by which a kernel reports it."""
+        self.failures[number := next(_failure_numbers)] = self.label, explain
+        return number
+
     def elementwise(self, epilogue: Epilogue, source: View | None = None) -> None:
         self.launch(elementwise(epilogue, source))
 
     def gather(
         self, epilogue: Epilogue, data: View, indices: View, axis: int, explain: Explain
     ) -> None:
-        self.failures[failure := next(_failure_numbers)] = self.label, explain
-        self.launch(gather(epilogue, data, indices, axis, failure), nonzero=data.shape[axis])
+        kernel = gather(epilogue, data, indices, axis, self.failure(explain))
+        self.launch(kernel, nonzero=data.shape[axis])
 
     def reduce(self, epilogue: Epilogue, reduction: Reduction, inputs: Sequence[View]) -> None:
         self.launch(reduce(epilogue, reduction, inputs))
@@ -71,9 +76,8 @@ class CudaContext(Context):
             rows = self.allocate((*pixels, padded_length(depth, patches.dtype)), patches.dtype)
             self.launch(unfold(rows, patches, bounds))
         matrices = filters.reshape(*filters.shape[:2], depth).mT
-        multiply(
-            self, epilogue, rows, weights(self, key, matrices, rows.dtype, static(rows.shape[-1]))
-        )
+        laid_out = weights(self, (key, "filters"), matrices, rows.dtype, static(rows.shape[-1]))
+        multiply(self, epilogue, rows, laid_out)
 
 
 lowers = CudaContext.lowerings.lowers

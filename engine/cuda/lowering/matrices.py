@@ -103,7 +103,9 @@ def multiply(c: CudaContext, epilogue: Epilogue, a: View, b: View, wide: bool = 
     if direct and is_plain and (target := _with_terms(direct, epilogue, batch_axes)):
         launch(form._replace(activation=activation), target)
         return
-    dtype = FLOAT32 if wide else a.dtype
+    # Spare columns keep cuBLAS from adding a bias, which must still meet the unrounded sum.
+    awaits_terms = out.shape[-1] != b.shape[-1] and len(epilogue.views) > 1
+    dtype = FLOAT32 if wide or awaits_terms else a.dtype
     is_free = all(view.buffer is not out.buffer for view in epilogue.views[1:])
     if not (direct and is_free and dtype == out.dtype):
         rows = c.allocate((*out.shape[:-1], padded_length(b.shape[-1], dtype)), dtype)

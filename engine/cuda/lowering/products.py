@@ -1,6 +1,7 @@
 """MatMul, alone or as the end of an attention block."""
 
 from collections.abc import Sequence
+from typing import NoReturn
 
 from engine.cuda.kernels.attention import LARGEST_HEAD, attention
 from engine.cuda.lowering.context import CudaContext, lowers
@@ -10,6 +11,7 @@ from engine.lowering.context import gives_floats
 from engine.lowering.products import as_matrices, attention_parts
 from engine.runtime.fusion import Feeder, Group
 from engine.runtime.joins import attention_feeders
+from engine.runtime.sizes import GuardError
 from engine.runtime.view import View
 
 
@@ -28,7 +30,7 @@ def small_head_attention(group: Group, feeder: Feeder) -> Sequence[Group]:
 def matmul(c: CudaContext, node: Node) -> None:
     if c.group.feeders:
         epilogue, views, before, after = attention_parts(c, node)
-        for kernel in attention(epilogue, views, before, after):
+        for kernel in attention(epilogue, views, before, after, c.failure(_run_again)):
             c.launch(kernel, nonzero=views[1].shape[-1])
         return
     left, right = node.reads()
@@ -37,6 +39,11 @@ def matmul(c: CudaContext, node: Node) -> None:
         b = b.broadcast((*a.shape[:-2], *b.shape[-2:]))
     # Attention's scores may overflow float16 until they are scaled.
     multiply(c, epilogue, a, b, wide=right.constant is None)
+
+
+def _run_again(*_: object) -> NoReturn:
+    """Operator functions tell the infinities from the true NaNs."""
+    raise GuardError
 
 
 def _right_operand(c: CudaContext, b: Value) -> View:

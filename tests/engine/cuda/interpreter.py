@@ -1,13 +1,14 @@
 """Runs a generated CUDA function without a GPU, all its threads in lockstep as numpy arrays.
 
-Every access must be aligned and lie inside an allocation. Shared memory starts as NaN. What it
-cannot show is a missing barrier, or a fault in printing: `--gpu` runs the same tests for those.
+Every access must be aligned and lie inside an allocation. Shared memory starts as NaN, and must
+be free of races. A fault in printing shows only with `--gpu`, which runs the same tests.
 """
 
 import numpy as np
 import scipy.special
 
 from engine.cuda.codegen.function import FLOAT16, WARP, WIDEST_ACCESS, WORD
+from tests.engine.cuda.races import SharedAccesses
 
 _FUNCTIONS = {
     "erf": scipy.special.erf,
@@ -34,7 +35,7 @@ class _Grid:
         self.blocks, self.count = blocks, blocks * function.threads
         self.block_of, self.thread_of = np.divmod(np.arange(self.count), function.threads)
         self.active = np.ones(self.count, bool)
-        self.values = {}
+        self.values, self.accesses = {}, {}
         for parameter, word in zip(function.parameters, arguments, strict=True):
             (result,) = parameter.results
             if parameter.name == "size":
@@ -86,12 +87,16 @@ class _Grid:
         pitch = -(-size // WIDEST_ACCESS) * WIDEST_ACCESS
         memory = np.full(self.blocks * pitch, 0xFF, np.uint8)
         self.values[array.name] = memory, self.block_of * pitch, size
+        self.accesses[id(memory)] = SharedAccesses(len(memory))
 
     def _barrier(self, s):
         self._require_together(self.blocks)
+        for accesses in self.accesses.values():
+            accesses.barrier()
 
     def _finish_copies(self, s):
-        pass
+        for accesses in self.accesses.values():
+            accesses.finish_copies()
 
     def _shuffle(self, s, x):
         self._require_together(self.count // WARP)
@@ -107,7 +112,7 @@ class _Grid:
     def _start_copy(self, s, shared, place, source, index, is_wanted):
         dtype = s.operands[0].dtype
         data = self._read(source, index, dtype, WIDEST_ACCESS) * is_wanted[:, None]
-        self._write(shared, place, dtype, data)
+        self._write(shared, place, dtype, data, is_finished=False)
 
     def _load_tiles(self, s, array, index):
         self._require_together(self.count // WARP)
@@ -132,11 +137,18 @@ class _Grid:
 
     def _read(self, array, index, dtype, size):
         data = np.zeros((self.count, size), np.uint8)
-        data[self.active] = array[0][self._bytes(array, index, dtype, size)]
+        places = self._bytes(array, index, dtype, size)
+        if accesses := self.accesses.get(id(array[0])):
+            accesses.read(places[:, :: dtype.itemsize], np.flatnonzero(self.active)[:, None])
+        data[self.active] = array[0][places]
         return data
 
-    def _write(self, array, index, dtype, data):
-        array[0][self._bytes(array, index, dtype, data.shape[1])] = data[self.active]
+    def _write(self, array, index, dtype, data, is_finished=True):
+        places = self._bytes(array, index, dtype, data.shape[1])
+        if accesses := self.accesses.get(id(array[0])):
+            threads = np.flatnonzero(self.active)[:, None]
+            accesses.write(places[:, :: dtype.itemsize], threads, is_finished)
+        array[0][places] = data[self.active]
 
     def _bytes(self, array, index, dtype, size):
         memory, origin, shared_size = array

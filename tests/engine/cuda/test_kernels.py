@@ -20,6 +20,7 @@ from tests.engine.cpu import (
     test_reductions,
 )
 from tests.engine.cpu.sketch import Sketch
+from tests.engine.cuda import interpreter
 from tests.engine.models import assert_same, model
 from tests.engine.ops.one_node import run_functions
 
@@ -129,14 +130,59 @@ def test_the_largest_of_huge_scaled_scores_takes_all_the_weight(gpu):
     check(np.float32, graph, {"q": q, "k": k, "v": v})
 
 
+PLAIN_ATTENTION = model("""(float[N, 3, 16] q, float[N, 16, 70] k, float[N, 70, 8] v) => (y) {
+    scores = MatMul(q, k)  p = Softmax(scores)  y = MatMul(p, v) }""")
+
+
+def attention_feeds(batch):
+    normal, shapes = Sketch(0).normal, {"q": (3, 16), "k": (16, 70), "v": (70, 8)}
+    return {name: normal((batch, *shape)) for name, shape in shapes.items()}
+
+
 def test_attention_with_few_blocks_and_with_many(gpu):
-    graph = model("""(float[N, 3, 16] q, float[N, 16, 70] k, float[N, 70, 8] v) => (y) {
-        scores = MatMul(q, k)  p = Softmax(scores)  y = MatMul(p, v) }""")
-    normal = Sketch(0).normal
-    shapes = {"q": (3, 16), "k": (16, 70), "v": (70, 8)}
-    feeds = [{name: normal((n, *shape)) for name, shape in shapes.items()} for n in (0, 64, 65)]
-    session = check(np.float32, graph, *feeds)
+    feeds = [attention_feeds(batch) for batch in (0, 64, 65)]
+    session = check(np.float32, PLAIN_ATTENTION, *feeds)
     assert [kernels_of(session, each) for each in feeds] == [[], ["Attention"], ["Attention"]]
+
+
+@pytest.mark.parametrize("dtype", PRECISIONS)
+@pytest.mark.parametrize("batch", [1, 65])
+@pytest.mark.parametrize(("name", "value"), [("v", np.inf), ("k", -np.inf)])
+def test_an_infinity_in_attention_is_no_nan(gpu, dtype, batch, name, value):
+    feeds = attention_feeds(batch)
+    feeds["q"] = abs(feeds["q"]) / 4
+    feeds[name][0, 5, 5] = value
+    session = check(dtype, PLAIN_ATTENTION, feeds)
+    assert not np.isnan(session.run(None, {n: x.astype(dtype) for n, x in feeds.items()})).any()
+    usual = {n: x.astype(dtype) for n, x in attention_feeds(batch).items()}
+    assert kernels_of(session, usual) == ["Attention"]
+
+
+@pytest.mark.parametrize("batch", [1, 65])
+@pytest.mark.parametrize(
+    ("omitted", "said"), [("_barrier", "threads race"), ("_finish_copies", "may not have finished")]
+)
+def test_the_stand_in_notices_a_race(driver, monkeypatch, batch, omitted, said):
+    monkeypatch.setattr(interpreter._Grid, omitted, lambda *_: None)
+    with pytest.raises(AssertionError, match=said):
+        check(np.float32, PLAIN_ATTENTION, attention_feeds(batch))
+
+
+@pytest.mark.parametrize("columns", [256, 257])
+def test_a_bias_meets_the_unrounded_sum(gpu, columns):
+    weights = {"w": np.ones((2, columns), "f2"), "b": np.full(columns, -2048, "f2")}
+    graph = model("(float16[N, 2] x) => (y) { y = Gemm(x, w, b) }", weights=weights)
+    (y,) = Session(graph.SerializeToString(), "cuda").run(None, {"x": np.float16([[2048, 0.75]])})
+    assert (y == 0.75).all()
+
+
+@pytest.mark.parametrize("dtype", PRECISIONS)
+def test_one_weight_in_two_layouts_of_one_shape(gpu, dtype):
+    normal = Sketch(0).normal
+    graph = """(float[1, 8, 1, L] x, float[1, 1, 1, L] u) => (y, z) {
+        y = Conv<group=8>(x, w)  z = Conv(u, w) }"""
+    feeds = {"x": normal((1, 8, 1, 12)), "u": normal((1, 1, 1, 12))}
+    check(dtype, model(graph, weights={"w": normal((8, 1, 1, 8))}), feeds)
 
 
 @pytest.mark.parametrize("dtype", PRECISIONS)

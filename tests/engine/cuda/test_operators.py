@@ -37,14 +37,10 @@ from tests.engine.ops.ml import test_linear_and_svm, test_preprocessing, test_tr
 from tests.engine.ops.one_node import f32, ramp, run_functions
 from tests.engine.random_graphs import recipe_case
 from tests.engine.recipes import RECIPES
-from tests.engine.test_conformance import all_cases, pytest_generate_tests  # noqa: F401  (a hook)
+from tests.engine.test_conformance import pytest_generate_tests  # noqa: F401  (a hook)
 
-WAITING = {
-    "Compress": "test_compress_0",
-    "NonZero": "test_nonzero_example",
-    "Loop": "test_loop11",
-}
-"""Those in which a shape or a count depends on data, each with a case that shows it."""
+WAITING = {"Compress", "NonZero", "Loop"}
+"""Those in which a shape or a count can depend on data."""
 
 ON_HOST = {
     "text": "CountNgrams Hash LookupText NumberTokens RegexFullMatch StringConcat "
@@ -109,7 +105,7 @@ def waiting(monkeypatch):
 
     monkeypatch.setattr(Operator, "apply", counted)
     yield names
-    assert names <= WAITING.keys()
+    assert names <= WAITING
 
 
 def check_case(prepare, case):
@@ -158,9 +154,22 @@ TestRegions = borrowed(test_regions)
 TestTrees = borrowed(test_trees)
 
 
-@pytest.mark.parametrize("name", WAITING)
-def test_operators_that_wait(driver, prepare, waiting, pytestconfig, name):
-    check_case(prepare, all_cases(pytestconfig)[WAITING[name]])
+@pytest.mark.parametrize(
+    ("name", "rest", "expected"),
+    [
+        ("Compress", "(x, big)", f32([3])),
+        ("NonZero", "(big)", np.array([[1]])),
+        (
+            "Loop",
+            """("", "", x) <body = step(int64 i, bool go, float[2] a) => (bool again, b) {
+            b = Add(a, a)  least = ReduceMin<keepdims=0>(b)  again = Less(least, two) }>""",
+            f32([2, 12]),
+        ),
+    ],
+)
+def test_operators_that_wait(driver, run, waiting, name, rest, expected):
+    graph = f"(float[2] x) => (y) <float two = {{2}}> {{ big = Greater(x, two)  y = {name}{rest} }}"
+    assert_same(run(models.model(graph), {"x": f32([0.5, 3])}), [expected])
     assert waiting == {name}
 
 

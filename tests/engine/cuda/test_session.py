@@ -13,40 +13,16 @@ import pytest
 from engine import (
     DeviceError,
     DeviceLostError,
-    DeviceMemoryError,
     InputError,
-    LimitError,
-    Limits,
-    Session,
     device_fault,
     device_memory,
     devices,
     resolve_device,
 )
-from engine.cuda import namespace
-from engine.cuda.blas import SCRATCH_BYTES
 from engine.cuda.lane import LANE
 from tests.engine.cpu.networks import IMAGES, TEXT, image_feeds, normal, text_feeds
-from tests.engine.cuda.arrays import TRAFFIC
+from tests.engine.cuda.sessions import NETWORKS, OUTER, on, outer_feeds, uploaded
 from tests.engine.models import assert_same, model
-
-NETWORKS = [(IMAGES, image_feeds(2, 9, 12)), (TEXT, text_feeds(2, 7))]
-
-
-def on(device, proto):
-    return Session(proto.SerializeToString(), device)
-
-
-def uploaded(gpu, feeds):
-    return {name: gpu.cupy.asarray(x) for name, x in feeds.items()}
-
-
-def traffic_of(session, feeds):
-    """Uploads, downloads and waits of a run that is not the first."""
-    session.run(None, feeds)
-    TRAFFIC.reset()
-    session.run(None, feeds)
-    return TRAFFIC.uploads, TRAFFIC.downloads, TRAFFIC.synchronisations
 
 
 def test_names(gpu):
@@ -105,35 +81,6 @@ def test_cupy_in_gives_cupy_out(gpu, proto, feeds):
     assert len({x.data.ptr for results in runs for x in results}) == 3 * len(expected)
     for results in runs:
         assert_same([x.get() for x in results], expected, atol=1e-4)
-
-
-@pytest.mark.parametrize(("proto", "feeds"), NETWORKS)
-def test_only_inputs_and_outputs_travel(driver, gpu, proto, feeds):
-    session = on("cuda", proto)
-    assert traffic_of(session, feeds)[:2] == (1, 2)
-    assert traffic_of(session, uploaded(gpu, feeds)) == (0, 0, 1)
-
-
-def test_shape_arithmetic_stays_on_the_host(driver, gpu):
-    """Einsum's sizes are not proved, so the shapes here are really computed in each run."""
-    graph = model(
-        """(float[N, 6] x) => (y) <int64[1] two = {2}, int64[1] rest = {-1}> {
-        e = Einsum<equation="ij->ji">(x)  shape = Shape<end=1>(e)  float = Cast<to=1>(shape)
-        root = Sqrt(float)  whole = Cast<to=7>(root)  new = Concat<axis=0>(whole, rest)
-        r = Reshape(e, new)  y = CumSum(r, axis) }""",
-        weights={"axis": np.int64(0)},
-    )
-    session, feeds = on("cuda", graph), {"x": normal(4, 6)}
-    assert_same(session.run(None, feeds), on("cpu", graph).run(None, feeds))
-    assert traffic_of(session, uploaded(gpu, feeds)) == (0, 0, 1)
-
-
-def test_text_stays_on_the_host(gpu):
-    graph = model("""(float[N, 3] x) => (name, y) <string[3] names = {"a", "b", "c"}> {
-        y = Softmax(x)  best = ArgMax<axis=1, keepdims=0>(y)  name = Gather(names, best) }""")
-    name, y = on("cuda", graph).run(None, uploaded(gpu, {"x": np.eye(3, dtype="f")[::-1].copy()}))
-    assert name.tolist() == ["c", "b", "a"]
-    assert isinstance(y, gpu.cupy.ndarray)
 
 
 def test_a_repeated_shape_replays_with_new_values(gpu):
@@ -262,76 +209,6 @@ def test_sizes_past_32_bits_take_the_general_path(gpu):
     graph = model("""(float[N] x) => (y) <int64 big = {4294967296}, int64 one = {1}> {
         n = Size(x)  start = Mul(n, big)  end = Add(start, n)  y = Range(start, end, one) }""")
     assert on("cuda", graph).run(None, {"x": normal(2)})[0].tolist() == [2**33, 2**33 + 1]
-
-
-def test_memory_counts_the_weights(gpu):
-    graph = model(
-        "(float[N, 1024] x) => (y) { y = MatMul(x, w) }", weights={"w": normal(1024, 1024)}
-    )
-    on_gpu, on_cpu = on("cuda", graph), on("cpu", graph)
-    assert (on_gpu.gpu_memory, on_cpu.gpu_memory) == (2**22, 0)
-    assert on_gpu.memory < 2**20 < on_cpu.memory
-
-
-def test_memory_leaves_out_the_workspaces_of_other_models(gpu):
-    other = on("cuda", OUTER)
-    other.run(None, outer_feeds(2))
-    assert on("cuda", OUTER).gpu_memory == 0
-
-
-def test_merged_products_go_on_sharing_their_weights(gpu):
-    layers = "".join(
-        f"a{i} = MatMul(x{i}, u)  b{i} = MatMul(x{i}, v)  x{i + 1} = Mul(a{i}, b{i})  "
-        for i in range(4)
-    )
-    weights = {"u": normal(512, 512), "v": normal(512, 512) + 1}
-    graph = model(f"(float[N, 512] x0) => (x4) {{ {layers} }}", weights=weights)
-    assert on("cuda", graph).gpu_memory == 2**21
-
-
-OUTER = model("(float[N, 1] a, float[1, N] b) => (y) { y = Add(a, b) }")
-
-
-def outer_feeds(length):
-    return {"a": np.ones((length, 1), "f"), "b": np.ones((1, length), "f")}
-
-
-def test_large_results_stay_the_callers_and_few_are_pinned(gpu, monkeypatch):
-    monkeypatch.setattr(namespace, "_MOST_PINNED", 3 * 2**20)
-    session, ones = on("cuda", OUTER), outer_feeds(512)
-    kept = [session.run(None, ones | {"a": ones["a"] * i})[0][::2] for i in range(5)]
-    assert [np.unique(y).tolist() for y in kept] == [[1], [2], [3], [4], [5]]
-    assert sum(gpu.xp._pinned.values()) == 3 * 2**20
-    del kept
-    assert not gpu.xp._pinned
-
-
-def test_a_run_is_held_to_its_memory_limit(gpu):
-    with pytest.raises(LimitError, match="memory limit"):
-        on("cuda", OUTER).run(None, outer_feeds(1000), limits=Limits(memory=2**20))
-
-
-def test_a_full_device_is_an_error_that_passes(leave_free):
-    session = on("cuda", OUTER)
-    leave_free(SCRATCH_BYTES + 2**16)
-    with pytest.raises(DeviceMemoryError, match="the memory of cuda:0 is full"):
-        session.run(None, outer_feeds(1000))
-    assert (session.run(None, outer_feeds(100))[0] == 2).all()
-
-
-def test_the_workspace_of_a_past_run_makes_way(gpu, leave_free):
-    session = on("cuda", OUTER)
-    leave_free(SCRATCH_BYTES + 5 * 2**20)
-    gpu.run(lambda: LANE.get().workspace(4 * 2**20))
-    assert (session.run(None, outer_feeds(1000))[0] == 2).all()
-
-
-def test_a_device_too_full_for_a_stream_is_not_lost(break_device):
-    session = on("cuda", OUTER)
-    break_device("cudaErrorMemoryAllocation: out of memory")
-    with pytest.raises(DeviceMemoryError):
-        session.run(None, outer_feeds(2))
-    assert device_fault("cuda") is None
 
 
 def test_a_fatal_error_says_that_the_device_is_lost(break_device):
