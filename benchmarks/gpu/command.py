@@ -1,4 +1,4 @@
-"""Runs the engine's checks on a GPU, then times seeded models beside PyTorch.
+"""Runs the conformance cases and traps on a GPU, then times seeded models beside PyTorch.
 
 It exits with 1 if a check fails, or if any engine fails a case or answers it wrongly.
 """
@@ -6,6 +6,7 @@ It exits with 1 if a check fails, or if any engine fails a case or answers it wr
 import argparse
 import faulthandler
 import multiprocessing
+import os
 import signal
 import subprocess
 import sys
@@ -26,10 +27,9 @@ from benchmarks.gpu.table import Table, describe_device
 from engine.cpu.threads import available_cores
 
 PARTS = ("checks", *ARCHITECTURES)
-CHECKS = Path(__file__).parents[2] / "tests" / "engine" / "cuda"
+ROOT = Path(__file__).parents[2]
 CHECKS_SECONDS = 330
 """Leaves time for the models within eight minutes."""
-_MOST_TEST_PROCESSES = 12
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -97,19 +97,16 @@ def _check_and_export(models: Sequence[Model], options: argparse.Namespace) -> b
 
 
 def _run_checks(device: str) -> bool:
-    command = [sys.executable, "-m", "pytest", str(CHECKS), "-q", "--tb=short"]
-    command += ["-p", "no:benchmark"]  # that plugin warns of xdist, and warnings are errors
-    if device != "cpu":
-        command.append("--gpu")
-    if find_spec("xdist"):
-        command += ["-n", str(min(available_cores(), _MOST_TEST_PROCESSES))]
-    with subprocess.Popen(command, cwd=CHECKS.parents[2]) as pytest:
+    command = [sys.executable, "-m", "tests.engine.on_device", device]
+    with subprocess.Popen(command, cwd=ROOT, process_group=0) as checks:
         try:
-            return pytest.wait(CHECKS_SECONDS) == 0
+            return checks.wait(CHECKS_SECONDS) == 0
         except subprocess.TimeoutExpired:
-            pytest.send_signal(signal.SIGINT)  # It then reports on the tests that did finish.
             print(f"The checks were stopped after {CHECKS_SECONDS} s.", file=sys.stderr)
             return False
+        finally:
+            if checks.returncode is None:
+                os.killpg(checks.pid, signal.SIGKILL)  # with the processes that it started
 
 
 def _time(models: Sequence[Model], worker: Worker, options: argparse.Namespace) -> bool:

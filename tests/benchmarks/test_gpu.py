@@ -46,6 +46,12 @@ def test_a_broken_or_wrong_model_fails_alone(tmp_path, capfd):
     assert "ms by kernel" in errors
 
 
+def test_checks_that_take_too_long_are_stopped_and_fail(monkeypatch, capfd):
+    monkeypatch.setattr(command, "CHECKS_SECONDS", 0.5)
+    assert command.main(["checks", *ON_THE_CPU]) == 1
+    assert "The checks were stopped after 0.5 s." in capfd.readouterr().err
+
+
 def test_a_profile_sums_kernels_and_layers():
     steps = [
         StepProfile("node '/blocks.0/mlp/MatMul' (MatMul-13)", "MatMul", 0.002),
@@ -61,7 +67,7 @@ def test_a_profile_sums_kernels_and_layers():
 
 def test_it_imports_no_other_peer_and_nothing_of_the_service():
     script = "import sys, benchmarks.gpu.command; print(*sys.modules)"
-    root = command.CHECKS.parents[2]
+    root = command.ROOT
     imported = subprocess.check_output([sys.executable, "-c", script], text=True, cwd=root).split()
     unwanted = {"onnxruntime", "openvino", "transformers", "fastapi", "httpx", "threadpoolctl"}
     assert not unwanted.intersection(imported)

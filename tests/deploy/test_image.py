@@ -17,7 +17,7 @@ import pytest
 from tests.deploy.image import build
 from tests.deploy.manifests import kustomized, read
 from tests.service.s3 import seaweedfs
-from tests.service.support import adder, amount_added, wait_for, write_files
+from tests.service.support import adder, amount_added, announced_url, write_files
 
 IRIS = {"inputs": [[5.1, 3.5, 1.4, 0.2]]}
 # What Kubernetes tells a pod about a Service named inferd, unless told not to.
@@ -48,13 +48,8 @@ def serving(command, tmp_path, key):
     log = tmp_path / "log"
     command = [*command, "--host=127.0.0.1", "--port=0"]
     with log.open("w") as output, subprocess.Popen(command, stderr=output) as process:
-
-        def announced_url():
-            assert process.poll() is None, log.read_text()
-            return re.search(r"Ready on (http://[\d.:]+)", log.read_text())
-
         try:
-            url = wait_for(announced_url)[1]
+            url = announced_url(process, log)
             with httpx.Client(base_url=url, timeout=120, trust_env=False) as client:
                 assert client.get("/models").status_code == 401
                 client.headers["Authorization"] = f"Bearer {key}"

@@ -2,7 +2,6 @@
 
 import numpy as np
 import onnx.parser
-import onnxruntime
 from onnx import helper, numpy_helper
 
 from engine import Session
@@ -60,6 +59,8 @@ def run(proto, feeds):
 
 def run_onnxruntime(proto, feeds):
     """The oracle's outputs, with its optimiser off."""
+    import onnxruntime  # here, since the conformance cases and traps run without it
+
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1

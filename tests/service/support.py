@@ -107,6 +107,14 @@ def wait_for(condition, seconds=120):
     return result
 
 
+def announced_url(process, log):
+    def announcement():
+        assert process.poll() is None, log.read_text()
+        return re.search(r"Ready on (http://[^\s\"]+)[\s\"]", log.read_text())
+
+    return wait_for(announcement)[1]
+
+
 @contextmanager
 def server_process(store, *arguments, variables=None, cwd=ROOT, module="service"):
     """A real `inferd serve` on a free loopback port. Yields a client with a `process`."""
@@ -117,13 +125,8 @@ def server_process(store, *arguments, variables=None, cwd=ROOT, module="service"
         log.open("w") as output,
         subprocess.Popen(command, cwd=cwd, env=environment, stderr=output) as process,
     ):
-
-        def announced_url():
-            assert process.poll() is None, log.read_text()
-            return re.search(r"Ready on (\S+)\n", log.read_text())
-
         try:
-            url = wait_for(announced_url)[1]
+            url = announced_url(process, log)
             with httpx.Client(base_url=url, timeout=120, trust_env=False) as client:
                 client.process, client.log = process, log
                 yield client

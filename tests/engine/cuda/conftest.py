@@ -6,15 +6,13 @@ import re
 import pytest
 
 from engine.cuda.gpu import find_gpu
+from tests.engine.conformance import MISSED_BY_CUFFT
 
 
 @pytest.fixture(autouse=True)
 def _exact_zeros(request):
-    if request.config.getoption("gpu") and re.search(
-        r"\[test_dft_inverse(_opset19)?\]", request.node.name
-    ):
-        reason = "it expects numpy's rounding error of 1.9e-7 where cuFFT gives the true 0"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
+    if request.config.getoption("gpu") and re.search(rf"\[{MISSED_BY_CUFFT}\]", request.node.name):
+        request.applymarker(pytest.mark.xfail(raises=AssertionError))
 
 
 @pytest.fixture(scope="module")

@@ -12,6 +12,7 @@ from engine.cuda.backend import CudaBackend
 from engine.graph.load import load, read
 from engine.ops.table import TABLE, Operator
 from tests.engine import models, test_random_graphs
+from tests.engine.conformance import assert_conforms
 from tests.engine.cuda.arrays import TRAFFIC, USED
 from tests.engine.models import assert_same, node_model
 from tests.engine.ops import (
@@ -108,7 +109,7 @@ def waiting(monkeypatch):
     assert names <= WAITING
 
 
-def check_case(prepare, case):
+def test_conformance(prepare, case):
     model, data_sets, rtol, atol = pickle.loads(case)
     prepared, constants = prepare(model.SerializeToString()), model.graph.initializer
     names = [x.name for x in model.graph.input if all(x.name != c.name for c in constants)]
@@ -116,13 +117,7 @@ def check_case(prepare, case):
         feeds = dict(zip(names, inputs, strict=True))
         is_rounded = re.fullmatch(ROUNDED_AT_EACH_NODE, model.graph.name)
         wanted = run_functions(model, feeds) if is_rounded else outputs
-        for actual, expected in zip(prepared.run(None, feeds), wanted, strict=True):
-            is_bfloat16 = isinstance(expected, np.ndarray) and expected.dtype.name == "bfloat16"
-            assert_same(actual, expected, max(rtol, 2**-6) if is_bfloat16 else rtol, atol)
-
-
-def test_conformance(prepare, case):
-    check_case(prepare, case)
+        assert_conforms(prepared.run(None, feeds), wanted, rtol, atol)
 
 
 @pytest.mark.parametrize("name", RECIPES)

@@ -22,11 +22,11 @@ import onnx
 
 from engine import EngineError, InputError, Limits, Session
 from engine.cpu.allocator import out_of_memory
+from tests.engine.conformance import make_cases
 from tests.engine.cpu.harness import BrokenGuardError, Compiled
 from tests.engine.fuzz.mutations import Mutant
 from tests.engine.random_graphs import random_case, recipe_case
 from tests.engine.recipes import RECIPES
-from tests.engine.test_conformance import make_cases
 
 ADDRESS_SPACE = 4 * 2**30
 CPU_SECONDS = 8
