@@ -23,14 +23,13 @@ class Budgets:
 
         # The workers keep to these together. The rest is left for loads and for the server itself.
         main, gpu = machine_memory() * 2 // 5, (device_memory(device) or 0) * 2 // 5
-        self.cache_bytes, self.gpu_cache_bytes = (
-            share and (share if settings.cache_size is None else settings.cache_size)
-            for share in (main, gpu)
-        )
+        self.cache_bytes, self.gpu_cache_bytes = main, gpu
+        if (size := settings.cache_size) is not None:
+            self.cache_bytes, self.gpu_cache_bytes = size, size if gpu else 0
         all_runs = peers.memory_budget(settings.max_total_run_memory or main)
         # A run on a GPU may fill either memory, and its limit counts both as one.
-        gpu_runs = min(settings.max_total_run_memory or gpu, all_runs.size)
-        self._on_the_cpu, self._on_the_gpu = all_runs, _Part(gpu_runs, all_runs)
+        gpu_runs = peers.memory_budget(settings.max_total_run_memory or gpu, on_gpu=True)
+        self._on_the_cpu, self._on_the_gpu = all_runs, _Both(gpu_runs, all_runs)
         self._one_run = settings.max_run_memory
 
     def limits(self, session: Session, seconds: float) -> Limits:
@@ -38,20 +37,18 @@ class Budgets:
         return Limits(seconds, self._one_run or budget.size // 2, budget)
 
 
-class _Part(MemoryBudget):
-    """What is taken from it is taken from the whole as well."""
-
-    def __init__(self, size: int, whole: MemoryBudget) -> None:
-        super().__init__(size)
-        self._whole = whole
+class _Both(MemoryBudget):
+    def __init__(self, first: MemoryBudget, second: MemoryBudget) -> None:
+        super().__init__(min(first.size, second.size))
+        self._first, self._second = first, second
 
     def take(self, amount: int) -> bool:
-        if not super().take(amount):
+        if not self._first.take(amount):
             return False
-        if not (fits := self._whole.take(amount)):
-            super().give_back(amount)
+        if not (fits := self._second.take(amount)):
+            self._first.give_back(amount)
         return fits
 
     def give_back(self, amount: int) -> None:
-        super().give_back(amount)
-        self._whole.give_back(amount)
+        self._first.give_back(amount)
+        self._second.give_back(amount)

@@ -54,6 +54,8 @@ class Cache:
         """Workers `can_share` weights only if they map them from one compile cache."""
         self.budget, self.gpu_budget, self._can_share = budget, gpu_budget, can_share
         self.events: Counter[str] = Counter(hits=0, misses=0, loads=0, evictions=0)
+        self.drops = 0  # how often this worker has freed sessions
+        self._freeing = asyncio.Lock()
         self._peers = peers
         self._entries: dict[str, Entry] = {}
         self._threads = ThreadPoolExecutor(CONCURRENT_LOADS, thread_name_prefix="inferd-load")
@@ -124,10 +126,11 @@ class Cache:
         async with self._turns:
             try:
                 while entry.users:  # else everyone gave up before its turn came
+                    drops = self.drops
                     try:
                         await loop.run_in_executor(self._threads, _fill, entry, load)
                     except DeviceMemoryError:
-                        if not await self.make_room_on_the_gpu():
+                        if not await self.make_room_on_the_gpu(drops):
                             raise
                     else:
                         entry.loading = None
@@ -156,9 +159,15 @@ class Cache:
         if victims or is_over:
             await self._peers.ask(self._evict, victims, is_over and len(holdings) > 1)
 
-    async def make_room_on_the_gpu(self) -> bool:
-        """Drop the older half of its idle sessions, for few retries. False if it has none."""
+    async def make_room_on_the_gpu(self, drops: int) -> bool:
+        """Whether to repeat what found it full, and had begun after so many `drops`.
+
+        It drops the older half of the idle sessions there, so that retries are few.
+        """
         idle = [each.key for each in await self.holdings() if each.gpu_size and not each.in_use]
+        async with self._freeing:
+            if self.drops > drops:  # someone else has made room
+                return True
         older = idle[: math.ceil(len(idle) / 2)]
         await self._peers.ask(self._evict, older, self._crowded)
         return bool(older)
@@ -204,7 +213,9 @@ class Cache:
                 sessions.append(self._entries.pop(entry.key).session)
                 del entry.session  # a finished request may still point at the entry
         if sessions:
-            await asyncio.to_thread(return_memory, sessions)
+            async with self._freeing:
+                await asyncio.to_thread(return_memory, sessions)
+                self.drops += 1
 
 
 def _fill(entry: Entry, load: Callable[[], Session]) -> None:

@@ -121,13 +121,14 @@ class Inference:
 
     async def _run_in_thread(self, job: Job, ticket: Ticket) -> tuple[Job, list[Any]]:
         """Where the device is full, try again as long as there are idle sessions to evict."""
+        cache = self._registry.cache
         while True:
-            job.deadline = ticket.arrived + ticket.seconds
+            job.deadline, drops = ticket.arrived + ticket.seconds, cache.drops
             self._scheduler.run_in_thread(job)
             try:
                 return job, await ticket.wait(job.outputs)
             except DeviceMemoryError:
-                if not await self._registry.cache.make_room_on_the_gpu():
+                if not await cache.make_room_on_the_gpu(drops):
                     raise
             except BaseException:
                 self._scheduler.withdraw(job)

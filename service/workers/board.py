@@ -7,7 +7,7 @@ import numpy as np
 from engine import MemoryBudget, share_cores
 
 _WORDS = 16  # in a row, so that no two workers write to one cache line
-_RUNS, _RUN_MEMORY = range(2)
+_RUNS, _RUN_MEMORY, _GPU_RUN_MEMORY = range(3)
 
 
 class Board:
@@ -24,8 +24,9 @@ class Board:
     def share_cores(self, worker: int, cores: int) -> None:
         share_cores(cores, self._table[:, _RUNS], worker)
 
-    def memory_budget(self, worker: int, size: int) -> MemoryBudget:
-        return _SharedBudget(size, self._table[:, _RUN_MEMORY].data, worker)
+    def memory_budget(self, worker: int, size: int, on_gpu: bool = False) -> MemoryBudget:
+        column = self._table[:, _GPU_RUN_MEMORY if on_gpu else _RUN_MEMORY]
+        return _SharedBudget(size, column.data, worker)
 
 
 class _SharedBudget(MemoryBudget):

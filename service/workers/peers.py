@@ -18,8 +18,8 @@ class Peers:
     def __init__(self) -> None:
         self._methods: dict[str, Callable[..., Awaitable[Any]]] = {}
 
-    def memory_budget(self, size: int) -> MemoryBudget:
-        """One that the runs of all workers share."""
+    def memory_budget(self, size: int, on_gpu: bool = False) -> MemoryBudget:
+        """One that the runs of all workers share, or those of them that are on a GPU."""
         return MemoryBudget(size)
 
     def offer(self, *methods: Callable[..., Awaitable[Any]]) -> None:

@@ -58,8 +58,8 @@ class _Colleagues(Peers):
         self.channel.listening.add_done_callback(lambda task: task.cancelled() or os._exit(1))
         self.offer(heartbeat)
 
-    def memory_budget(self, size: int) -> MemoryBudget:
-        return self._post.board.memory_budget(self._post.number, size)
+    def memory_budget(self, size: int, on_gpu: bool = False) -> MemoryBudget:
+        return self._post.board.memory_budget(self._post.number, size, on_gpu)
 
     async def ask(
         self, method: Callable[[*Arguments], Awaitable[T]], *arguments: *Arguments

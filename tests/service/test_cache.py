@@ -1,6 +1,8 @@
 import asyncio
 import threading
+import time
 import weakref
+from functools import partial
 
 import pytest
 
@@ -149,6 +151,23 @@ async def test_a_full_device_evicts_its_older_idle_sessions_and_then_gives_up(ca
     assert await keys(cache) == "aeb"
 
 
+@scenario
+async def test_loads_that_find_the_device_full_together_share_the_room_made(cache):
+    await use(cache, "a", gpu_memory=1)
+    resident, together = weakref.ref(cache.peek("a")), threading.Barrier(2)
+
+    def load(late):
+        if resident():
+            together.wait()
+            while late and resident():
+                time.sleep(0.001)
+            raise DeviceMemoryError
+        return Model()
+
+    await asyncio.gather(*(cache.hold(x, partial(load, x == "c"), "a") for x in "bc"))
+    assert sorted(await keys(cache)) == ["b", "c"]
+
+
 def test_weights_that_workers_share_count_once():
-    holdings = [Holding("a", 10, 8, 5, time, in_use=time == 3) for time in (1, 3, 2)]
+    holdings = [Holding("a", 10, 8, 5, when, in_use=when == 3) for when in (1, 3, 2)]
     assert merge(holdings) == [Holding("a", 14, 8, 15, 3, in_use=True)]

@@ -90,13 +90,3 @@ def _either(call: Call, a: TypeProto, b: TypeProto) -> TypeProto:
         return without_shapes(a)
     shape = [m if m == n else None for m, n in zip(first, second, strict=True)]
     return helper.make_tensor_type_proto(a.tensor_type.elem_type, shape)
-
-
-def keeps_condition(body: Subgraph) -> bool:
-    """Whether a Loop's body hands on the condition that it got, as that of a `for` loop does."""
-    condition = next(iter(body.graph.outputs), None)
-    while condition and condition.producer and condition.producer.name == "Identity":
-        condition = condition.producer.inputs[0]
-    if condition and condition.constant is not None:
-        return condition.constant.ravel().tolist() == [True]
-    return condition is body.graph.inputs[1]

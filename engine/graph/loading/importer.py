@@ -113,8 +113,6 @@ class Importer:
         supplied: dict[str, Any] = {**bodies}
         if "empty_stacks" in operator.attribute_defaults:
             supplied["empty_stacks"] = control_flow.empty_stacks(call, bodies["body"])
-        if "keeps_condition" in operator.attribute_defaults:
-            supplied["keeps_condition"] = control_flow.keeps_condition(bodies["body"])
         inputs, attributes = bind_arguments(call, operator, supplied, self._tensors)
         if bodies:
             output_types = control_flow.output_types(call, bodies, self._types)

@@ -97,7 +97,8 @@ def test_neither_memory_is_taken_for_the_other(gpu, monkeypatch, main, on_gpu):
     gpu_limits.budget.give_back(gpu_run)
     assert cpu_limits.budget.take(main * 2 // 5 - gpu_run)
     assert not gpu_limits.budget.take(1)
-    assert gpu_limits.budget.held == gpu_run
+    cpu_limits.budget.give_back(gpu_run)
+    assert gpu_limits.budget.take(gpu_run)
 
 
 def test_a_load_on_a_full_device_evicts(server, leave_free):
