@@ -42,8 +42,8 @@ class CompiledModel(NamedTuple):
     plan: Plan
     source: Source
     """Kept out of memory, for `fallbacks`."""
-    is_hopeful: bool
-    """Whether the plan counts on a usual mask, or on weights that no request replaces."""
+    packs_tokens: bool
+    fixed_weights: frozenset[str]
     work: Work
     batching: Batching
     allocator_code: allocator.Code
@@ -76,12 +76,15 @@ def forget(what: PathOrBytes | CacheSection, cache_dir: CacheDir = None) -> None
         folder.delete("" if isinstance(what, CacheSection) else digest(what))
 
 
-def fallbacks(compiled: CompiledModel, backend: Backend) -> list[Callable[[], Plan]]:
-    """What makes the plans to try next when a run breaks a guard. The last assumes nothing."""
-    makers = [partial(limited, _general_plan, compiled.source, backend)]
-    if compiled.is_hopeful:  # That it was wrong is no reason to do without kernels.
-        makers.insert(0, partial(limited, _cautious_plan, compiled.source, backend))
-    return [cache(make) for make in makers]
+def fallbacks(
+    compiled: CompiledModel, backend: Backend, fixed: frozenset[str]
+) -> list[Callable[[], Plan]]:
+    """What makes the plans to try next when a run breaks a guard but leaves `fixed` alone."""
+    makers = [_general_plan]
+    if compiled.packs_tokens or fixed != compiled.fixed_weights:
+        # An unusual mask or a replaced weight is no reason to do without kernels.
+        makers.insert(0, _unpacked_plan)
+    return [cache(partial(limited, make, compiled.source, backend, fixed)) for make in makers]
 
 
 def limited(make: Callable[..., Made], *arguments: object) -> Made:
@@ -97,13 +100,13 @@ def limited(make: Callable[..., Made], *arguments: object) -> Made:
         ) from error
 
 
-def _cautious_plan(source: Source, backend: Backend) -> Plan:
-    compiled = _compile(source, backend, may_hope=False)
+def _unpacked_plan(source: Source, backend: Backend, fixed: frozenset[str]) -> Plan:
+    compiled = _compile(source, backend, may_pack_tokens=False, may_fix_weights=bool(fixed))
     return _with_weights(compiled.plan, compiled.signature)
 
 
-def _general_plan(source: Source, backend: Backend) -> Plan:
-    loaded = load(*source)
+def _general_plan(source: Source, backend: Backend, fixed: frozenset[str]) -> Plan:
+    loaded = load(*source, fixed)
     plan = _with_weights(backend.plan(loaded.graph, has_kernels=False), loaded.signature)
     del loaded
     _give_back_memory(source)
@@ -116,14 +119,26 @@ def _with_weights(plan: Plan, signature: Signature) -> Plan:
     return plan
 
 
-def _compile(source: Source, backend: Backend, may_hope: bool = True) -> CompiledModel:
-    loaded = load(*source, may_fix_weights=may_hope)
-    signature = loaded.signature
-    with naming_axes(axis_names(signature.inputs, loaded.graph.inputs)):
-        rewriting = Rewriting(loaded.graph, backend.keeps_float16, backend.multiplies_bytes)
-        may_pack_tokens = may_hope and backend.packs_tokens
-        graph, batching = finish_with_batching(rewriting, signature, may_pack_tokens)
-    is_hopeful = loaded.has_fixed_weights or any(x.name == "inferd.RealTokens" for x in graph.nodes)
+def _compile(
+    source: Source, backend: Backend, may_pack_tokens: bool = True, may_fix_weights: bool = True
+) -> CompiledModel:
+    loaded = load(*source)
+    fixed = loaded.listed_weights if may_fix_weights else frozenset()
+    try:
+        if fixed:  # The outputs' shapes must hold whatever a request gives.
+            outputs, loaded = loaded.signature.outputs, load(*source, fixed)
+            loaded.signature.outputs = outputs
+        signature = loaded.signature
+        with naming_axes(axis_names(signature.inputs, loaded.graph.inputs)):
+            rewriting = Rewriting(loaded.graph, backend.keeps_float16, backend.multiplies_bytes)
+            may_pack_tokens &= backend.packs_tokens
+            graph, batching = finish_with_batching(rewriting, signature, may_pack_tokens)
+    except ModelError:
+        if not fixed:
+            raise
+        # A default may be a mere placeholder, with which the model cannot run.
+        return _compile(source, backend, may_pack_tokens, may_fix_weights=False)
+    packs_tokens = any(node.name == "inferd.RealTokens" for node in graph.nodes)
     del loaded, rewriting
     _give_back_memory(source)  # before the weights are laid out for kernels, which doubles them
     work, plan = Work(graph), backend.plan(graph)
@@ -131,7 +146,9 @@ def _compile(source: Source, backend: Backend, may_hope: bool = True) -> Compile
         plan.run = WithLengths(plan.run, len(graph.inputs))
     del graph
     _give_back_memory(source)
-    return CompiledModel(signature, plan, source, is_hopeful, work, batching, allocator.code())
+    return CompiledModel(
+        signature, plan, source, packs_tokens, fixed, work, batching, allocator.code()
+    )
 
 
 def _find(

@@ -22,6 +22,7 @@ from engine.cuda.backend import CudaBackend
 from engine.cuda.gpu import Gpu
 from engine.devices import gpu_for
 from engine.errors import DeviceError, EngineError, InputError
+from engine.graph.listed_weights import replaces_any
 from engine.limits import UNLIMITED, Limits
 from engine.meter import charge_objects
 from engine.runtime.arena import ARENAS
@@ -73,7 +74,9 @@ class Session:
         self.inputs, self.outputs = self._signature.inputs, self._signature.outputs
         self._classes = [spec.classes if zip_maps else None for spec in self.outputs]
         self.batching = compiled.batching
-        self._fallbacks = fallbacks(compiled, backend)
+        self._fixed = compiled.fixed_weights
+        self._fallbacks = fallbacks(compiled, backend, self._fixed)
+        self._fallbacks_for_new_weights = fallbacks(compiled, backend, frozenset())
         self._work, self._source = compiled.work, compiled.source
         self._plans: dict[Plan, Footprint | None] = {self._plan: None}
         """Those made so far, with their bytes once these have been counted."""
@@ -194,9 +197,11 @@ class Session:
             except GuardError:
                 if not may_fall_back:
                     raise
+                has_new_weights = replaces_any(self._fixed, self._signature, inputs)
+                makers = self._fallbacks_for_new_weights if has_new_weights else self._fallbacks
                 # Made on demand, since each takes as much memory again and few models need one.
                 with self._lock:
-                    plan = self._fallbacks[failures]()
+                    plan = makers[failures]()
                     self._plans.setdefault(plan)
                 failures += 1
             except MemoryError:

@@ -4,21 +4,35 @@ Hardly any does, so the first plan takes them for constants. In each one's place
 `UNCHANGED`, whose type is that of no real array: a replacement breaks a guard.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from engine.ops.namespace import HostArray
+from engine.signature import Signature, ValueSpec
 
 UNCHANGED = np.empty(0, "V1")
 
 
-def are_weights(defaults: Mapping[str, HostArray], initialisers: Mapping[str, HostArray]) -> bool:
-    """Rather than a threshold or a first state, which requests often give."""
-    listed, whole = (sum(x.nbytes for x in each.values()) for each in (defaults, initialisers))
-    return 2 * listed > whole and any(x.ndim > 1 for x in defaults.values())
+def listed_weights(
+    inputs: Sequence[ValueSpec], initialisers: Mapping[str, HostArray]
+) -> frozenset[str]:
+    """Empty where the defaults are rather a threshold or a first state, which requests give."""
+    listed = {
+        spec.name: default
+        for spec in inputs
+        if (default := initialisers.get(spec.name)) is not None and default.shape == spec.shape
+    }
+    size, whole = (sum(x.nbytes for x in each.values()) for each in (listed, initialisers))
+    are_weights = 2 * size > whole and any(x.ndim > 1 for x in listed.values())
+    return frozenset(listed if are_weights else ())
+
+
+def replaces_any(fixed: Collection[str], signature: Signature, inputs: Sequence[Any]) -> bool:
+    pairs = zip(signature.inputs, inputs, strict=True)
+    return any(x.dtype != UNCHANGED.dtype for spec, x in pairs if spec.name in fixed)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +13,7 @@ from onnx import GraphProto, TypeProto, ValueInfoProto
 from engine.dims import MAX_RANK, Dim, new_symbol
 from engine.errors import ModelError
 from engine.graph.ir import Graph, Value
-from engine.graph.listed_weights import UNCHANGED, are_weights
+from engine.graph.listed_weights import UNCHANGED, listed_weights
 from engine.graph.loading import tensors
 from engine.graph.loading.axis_names import axis_names, naming_axes
 from engine.graph.loading.files import Bytes, ExternalData, Source, opened, page_out, read
@@ -41,8 +41,7 @@ class Model:
     graph: Graph
     signature: Signature
     """Describes the graph's inputs and outputs, in the same order."""
-    has_fixed_weights: bool
-    """See `listed_weights`."""
+    listed_weights: frozenset[str]
 
 
 def external_files(model: str | os.PathLike[str]) -> dict[str, Path]:
@@ -70,8 +69,8 @@ def refusing_depth() -> Iterator[None]:
 
 
 @refusing_depth()
-def load(data: Bytes, external: ExternalData, may_fix_weights: bool = False) -> Model:
-    """Load what `read` gave: `load(*read(path))`."""
+def load(data: Bytes, external: ExternalData, fixed: Collection[str] = ()) -> Model:
+    """Load what `read` gave: `load(*read(path))`. The `fixed` inputs become their defaults."""
     model = parse(data)
     page_out(data)
     survey = Survey(model)
@@ -82,8 +81,7 @@ def load(data: Bytes, external: ExternalData, may_fix_weights: bool = False) -> 
 
     constants = importer.initializers(model.graph)
     specs, defaults = _inputs(model.graph, constants, model.ir_version >= _FIRST_IR_WITH_DEFAULTS)
-    fixed = defaults.keys() if may_fix_weights and are_weights(defaults, constants) else set()
-    defaults = defaults | dict.fromkeys(fixed, UNCHANGED)
+    defaults |= dict.fromkeys(fixed, UNCHANGED)
     scope.define_constants({n: x for n, x in constants.items() if n in fixed or n not in defaults})
     symbols: defaultdict[str, Dim] = defaultdict(new_symbol)
     declared = {info.name: info.type for info in model.graph.input}
@@ -100,8 +98,8 @@ def load(data: Bytes, external: ExternalData, may_fix_weights: bool = False) -> 
     outputs, output_specs = zip(
         *(_output(info, value, types) for info, value in results), strict=True
     )
-    signature = Signature(specs, output_specs, defaults)
-    return Model(live_graph(inputs, scope.nodes, outputs), signature, bool(fixed))
+    graph = live_graph(inputs, scope.nodes, outputs)
+    return Model(graph, Signature(specs, output_specs, defaults), listed_weights(specs, constants))
 
 
 def _inputs(

@@ -50,6 +50,30 @@ def test_the_general_path_has_them_too():
     assert_same(Session(proto.SerializeToString()).run(None, feeds), run_onnxruntime(proto, feeds))
 
 
+@pytest.mark.parametrize(
+    ("nodes", "default", "given"),
+    [
+        ("y = Reshape(p, a)", [1, 1], [16, 1]),
+        ("y = Reshape(p, a)", [4, 4], [16, 1]),
+        ("y = Gather(p, a)", [99], [1]),
+        ("y, i = TopK(p, a)", [3], [5]),
+    ],
+)
+def test_a_default_binds_neither_the_load_nor_the_outputs(nodes, default, given):
+    graph = f"(float[2, 8] x) => (y) {{ p = MatMul(x, w)  {nodes} }}"
+    proto = list_weights(model(graph, weights={"w": normal(8, 8), "a": default}))
+    session, feeds = Session(proto.SerializeToString()), {"x": normal(2, 8), "a": np.array(given)}
+    (y,) = session.run(None, feeds)
+    assert_same([y], run_onnxruntime(proto, feeds))
+    assert session.outputs[0].accepts_shape(y.shape)
+
+
+def test_a_default_with_a_free_axis_is_no_weight():
+    graph = "(float[N, 8] x, float[8, 8] w) => (y) { y = MatMul(x, w) }"
+    proto = model(graph, weights={"x": normal(1, 8), "w": normal(8, 8)})
+    assert Session(proto.SerializeToString()).batching.key({"x": normal(3, 8)}) is not None
+
+
 def test_a_first_state_stays_an_input_and_counts_as_memory():
     graph = (
         "(float[N, 512] x, float[128, 512] state) => (y) { p = MatMul(x, w)  y = Add(p, state) }"

@@ -55,9 +55,9 @@ def test_dropping_a_session_frees_its_weights_at_once(tmp_path, monkeypatch, cac
         monkeypatch.setattr(module, "allocate", allocate)
     sources = []
 
-    def fallbacks(compiled, backend):
-        sources.append(compiled.source)
-        return compiler.fallbacks(compiled, backend)
+    def fallbacks(compiled, *others):
+        sources[:] = [compiled.source]
+        return compiler.fallbacks(compiled, *others)
 
     monkeypatch.setattr("engine.session.fallbacks", fallbacks)
     made = Session(Weighty().save(tmp_path / "m.onnx"), cache_dir=tmp_path if cached else "off")
