@@ -13,6 +13,7 @@ from engine.graph.ir import Graph, Node, Value
 from engine.ops.namespace import NUMPY
 from engine.runtime.fusion import Group, formula_of
 from engine.runtime.joins import attention_feeders, separable_feeders
+from engine.runtime.placement import Placement
 from engine.runtime.plan import Compiled, Plan
 from engine.runtime.schedule import Stage, stages
 
@@ -32,7 +33,7 @@ class CpuBackend:
     def plan(self, graph: Graph, has_kernels: bool = True) -> Plan:
         return Plan(graph, NUMPY, self if has_kernels else None)
 
-    def stages(self, graph: Graph) -> list[Stage]:
+    def stages(self, graph: Graph, placement: Placement) -> list[Stage]:
         return stages(graph, self._role, joins=[attention_feeders, separable_feeders])
 
     def compile(

@@ -42,8 +42,8 @@ class CudaBackend:
         plan.output_is_new = [True] * len(graph.outputs)
         return plan
 
-    def stages(self, graph: Graph) -> list[Stage]:
-        role = partial(_role, Placement(graph, self.gpu.xp))
+    def stages(self, graph: Graph, placement: Placement) -> list[Stage]:
+        role = partial(_role, placement)
         return stages(graph, role, [small_head_attention] if self.gpu.has_tensor_cores else [])
 
     def compile(

@@ -31,19 +31,15 @@ def loop(
     *carried: Any,
     body: Body,
     empty_stacks: EmptyStacks,
-    keeps_condition: bool,
 ) -> tuple[Any, ...]:
-    """From the loader, `keeps_condition` says that the body never ends the loop."""
+    """The iteration's number and the condition start in main memory, and may well stay there."""
     iterations = count() if trip_count is None else range(_only(trip_count, "the trip count"))
-    reads_condition = not keeps_condition and (cond is not None or trip_count is None)
-    if cond is not None and not _only(cond, "the condition"):
-        iterations = range(0)
-    condition = xp.asarray(True if cond is None else cond)
+    ignores_condition = cond is None and trip_count is not None
+    condition = np.asarray(True if cond is None else cond)
     rows: Rows = []
     for iteration in checked(iterations):
-        if iteration and reads_condition and not _only(xp.to_host(condition), "the condition"):
+        if not (ignores_condition or _only(xp.to_host(condition), "the condition")):
             break
-        # The counter starts in main memory, since it often steers a Slice.
         condition, *results = body(np.array(iteration, np.int64), condition, *carried)
         _keep(rows, results[len(carried) :])
         carried = tuple(results[: len(carried)])

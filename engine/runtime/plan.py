@@ -21,10 +21,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from engine.dims import Symbol, product
-from engine.graph.ir import Graph, Node, Value
+from engine.graph.ir import Graph, Node, Subgraph, Value
 from engine.ops.namespace import NUMPY, Namespace
 from engine.runtime.fusion import Group
-from engine.runtime.placement import Placement, may_steer
+from engine.runtime.placement import Placement
 from engine.runtime.schedule import Stage
 from engine.runtime.sizes import Symbols, evaluator
 from engine.runtime.steps import OperatorStep, Profile, SizesStep, Step, StretchCheck
@@ -40,7 +40,7 @@ class Compiled(NamedTuple):
 
 
 class Backend(Protocol):
-    def stages(self, graph: Graph) -> list[Stage]:
+    def stages(self, graph: Graph, placement: Placement) -> list[Stage]:
         """Which nodes get kernels, how they fuse, and in what order all run."""
 
     def compile(
@@ -61,7 +61,7 @@ class Plan:
     """
 
     def __init__(self, graph: Graph, xp: Namespace, backend: Backend | None = None) -> None:
-        planner = _Planner(graph, xp, backend)
+        planner = _Planner(graph, xp, backend, Placement(graph, xp))
         self.run = planner.function(silences_numpy=planner.calls_operators)
         self.calls_operators = planner.calls_operators
         self.output_is_new = [
@@ -84,6 +84,7 @@ class _Planner:
         graph: Graph,
         xp: Namespace,
         backend: Backend | None,
+        placement: Placement,
         results_in: Namespace | None = None,
     ) -> None:
         self.compiled: set[Value] = set()
@@ -92,7 +93,7 @@ class _Planner:
         self._symbols = Symbols(graph.guards)
         self._globals: list[object] = []
         self._names: dict[Value, str] = {}
-        self._placement = Placement(graph, xp)
+        self._placement = placement
         self._homes: dict[Value, Namespace] = {}
         """Where each value is made. The caller chooses for inputs."""
         self._copies: dict[tuple[Value, Namespace], Value] = {}
@@ -103,7 +104,10 @@ class _Planner:
         self._assign(graph.inputs, "inputs")
         self._measure(graph.inputs)
         self._add_all(graph)
-        results = [self._moved(value, results_in) for value in graph.outputs]
+        results = [
+            self._moved(value, NUMPY if position in placement.counters else results_in)
+            for position, value in enumerate(graph.outputs)
+        ]
         self._lines.append(f"return {self._list(results)}")
 
     def function(self, silences_numpy: bool) -> Run:
@@ -125,7 +129,7 @@ class _Planner:
                 self._add_node(node)
             return
         consumers = graph.consumers()
-        for is_native, groups in self._backend.stages(graph):
+        for is_native, groups in self._backend.stages(graph, self._placement):
             nodes = dict.fromkeys(node for group in groups for node in group.nodes)
             if is_native:
                 self._check_stretching(nodes)
@@ -147,23 +151,23 @@ class _Planner:
     def _add_node(self, node: Node) -> None:
         xp = self._placement.namespace(node)
         bodies = {
-            name: (self._body(body.graph, xp), len(body.captured))
+            name: (self._body(body, xp), len(body.captured))
             for name, body in node.subgraphs.items()
         }
         attributes = {name: value for name, value in node.attributes.items() if name not in bodies}
         step = OperatorStep(xp, node.operator, attributes, len(node.outputs), node.label, bodies)
         inputs = [*map(self._moved, node.inputs, self._placement.of_inputs(node))]
         for body in node.subgraphs.values():
-            # Moved now, a tensor is not moved again in each iteration. Sizes stay put.
-            stay = [x.dtype == np.int64 or may_steer(x) for x in body.captured]
-            inputs += map(self._moved, body.captured, [None if stays else xp for stays in stay])
+            inputs += map(self._moved, body.captured, self._placement.of_captured(node, body))
         self._add(step, inputs, node.outputs, xp)
+        self._homes.update(zip(node.outputs, self._placement.of_outputs(node), strict=True))
         self._measure(node.outputs)
         self.calls_operators = True
 
-    def _body(self, graph: Graph, xp: Namespace) -> Run:
+    def _body(self, body: Subgraph, xp: Namespace) -> Run:
         """It runs within an operator, where numpy is already silent."""
-        return _Planner(graph, self._xp, self._backend, xp).function(silences_numpy=False)
+        planner = _Planner(body.graph, self._xp, self._backend, self._placement.of_body(body), xp)
+        return planner.function(silences_numpy=False)
 
     def _add(
         self, step: Step, inputs: Sequence[Value | None], outputs: Sequence[Value], home: Namespace

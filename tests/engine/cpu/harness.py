@@ -27,6 +27,7 @@ from engine.graph.load import load, read
 from engine.graph.rewrites import rewrite
 from engine.meter import current
 from engine.ops.namespace import NUMPY
+from engine.runtime.placement import Placement
 from engine.runtime.plan import Plan
 from engine.runtime.view import Address
 from tests.engine.models import assert_same
@@ -77,7 +78,8 @@ class Compiled:
         self.graph = rewrite(self._loaded.graph, self.target.multiplies_bytes)
         self.launches, self.steps, self._stages = [], [], []
         consumers = self.graph.consumers()
-        for is_native, groups in CpuBackend(1, self.target).stages(self.graph):
+        placement = Placement(self.graph, NUMPY)
+        for is_native, groups in CpuBackend(1, self.target).stages(self.graph, placement):
             nodes = [node for group in groups for node in group.nodes]
             if not is_native:
                 self._stages += nodes

@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from engine import (
-    Session,
-)
+from engine import Session
 from tests.engine.cpu.networks import IMAGES, TEXT, image_feeds, text_feeds
 from tests.engine.models import model
 

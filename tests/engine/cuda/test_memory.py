@@ -105,6 +105,14 @@ def test_a_full_device_is_an_error_that_passes(leave_free):
     assert (session.run(None, outer_feeds(100))[0] == 2).all()
 
 
+def test_so_is_one_that_an_operator_function_meets(driver, gpu, leave_free, monkeypatch):
+    session = on("cuda", model("(float[N] x) => (y) { y = CumSum(x, axis) }", weights={"axis": 0}))
+    leave_free(0)
+    monkeypatch.setattr(gpu.xp, "cumsum", lambda x, *_, **__: gpu.cupy.empty(x.shape, x.dtype))
+    with pytest.raises(DeviceMemoryError):
+        session.run(None, {"x": normal(9)})
+
+
 def test_the_workspace_of_a_past_run_makes_way(gpu, leave_free):
     session = on("cuda", OUTER)
     leave_free(SCRATCH_BYTES + 5 * 2**20)

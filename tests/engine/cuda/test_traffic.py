@@ -64,21 +64,42 @@ def test_a_network_between_nodes_of_the_host_is_on_the_gpu(driver, given, first,
     assert driver.launches["cuBLAS"] == 1
 
 
+def looping(condition, step):
+    weights = {"w": normal(40, 8), "n": 5, "two": 2, "yes": True, "zero": [0], "one": [1]}
+    graph = f"""(float[N, 8] x) => (y, end, numbers) {{
+        shape = Shape(x)  sizes = Cast<to=1>(shape)  scales = Div(sizes, sizes)
+        y, offset, numbers = Loop(n, yes, x, zero) <body = step(
+            int64 i, bool go, float[N, 8] a, int64[1] start) => (bool again, b, stop, number) {{
+            stop = Add(start, one)  number = Identity(i)  {step}  again = {condition} }}>
+        end = Slice(w, zero, offset) }}"""
+    return model(graph, weights=weights), {"x": normal(3, 8)}
+
+
+def test_a_count_that_data_end_is_still_right(gpu):
+    proto, feeds = looping(
+        "Less(top, limit)",
+        "b = Add(a, a)  most = ReduceMax<keepdims=0>(b)  top = Cast<to=7>(most)  "
+        "limit = Mul(n, two)",
+    )
+    assert_same(on("cuda", proto).run(None, feeds), on("cpu", proto).run(None, feeds))
+
+
+@pytest.mark.parametrize("condition", ["Identity(go)", "Cast<to=9>(go)", "Less(i, two)"])
 @pytest.mark.parametrize(
     "step",
     [
-        "p = MatMul(a, w)  b = Tanh(p)",
-        "s = Unsqueeze(i, zero)  e = Add(s, one)  row = Slice(w, s, e)  b = Add(a, row)",
+        "row = Gather(w, i)  b = Add(a, row)",
+        "row = Slice(w, start, stop)  b = Add(a, row)",
         'b = Resize(a, "", scales)',
+        """first = Less(i, two)  b = If(first) <
+            then_branch = yes() => (u) { u = Tanh(a) },
+            else_branch = no() => (v) { v = Neg(a) }>""",
+        """b = Loop(two, go, a) <body = inner(int64 j, bool on, float[N, 8] c) => (bool more, d) {
+            more = Identity(on)  d = Tanh(c) }>""",
     ],
 )
-def test_a_counted_loop_never_waits(driver, gpu, step):
-    weights = {"w": normal(8, 8), "n": 5, "yes": True, "zero": [0], "one": [1]}
-    graph = f"""(float[N, 8] x) => (y) {{
-        shape = Shape(x)  sizes = Cast<to=1>(shape)  scales = Div(sizes, sizes)
-        y = Loop(n, yes, x) <body = step(int64 i, bool go, float[N, 8] a) => (bool again, b) {{
-            again = Identity(go)  {step} }}> }}"""
-    proto, feeds = model(graph, weights=weights), {"x": normal(3, 8)}
+def test_a_loop_that_no_data_steer_never_waits(driver, gpu, condition, step):
+    proto, feeds = looping(condition, step)
     session = on("cuda", proto)
     assert_same(session.run(None, feeds), on("cpu", proto).run(None, feeds))
     assert traffic_of(session, uploaded(gpu, feeds))[1:] == (0, 1)
@@ -91,3 +112,9 @@ def test_weights_that_are_listed_as_inputs_stay_on_the_gpu(driver, gpu):
     feeds[weight.name] = normal(*weight.dims)
     expected = on("cpu", list_weights(IMAGES)).run(None, feeds)
     assert_same(session.run(None, feeds), expected, atol=1e-3)
+
+
+def test_they_stay_there_when_a_run_breaks_another_guard(driver, gpu):
+    graph = "(float[N, 3] x, float[M, 3] z) => (y) { p = MatMul(x, w)  y = Add(p, z) }"
+    session = on("cuda", list_weights(model(graph, weights={"w": normal(3, 3)})))
+    assert traffic_of(session, uploaded(gpu, {"x": normal(5, 3), "z": normal(1, 3)}))[0] == 0
