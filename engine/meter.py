@@ -64,8 +64,8 @@ class Meter:
                 self._taken, self._words[ALLOWED] = max(self._taken, allowed), allowed
                 return
         raise BudgetError(
-            f"the run needs {needed:,} bytes, but other runs hold too much of the memory budget "
-            f"of {budget.size:,}"
+            f"the run needs {needed:,} bytes, but other runs hold {budget.held - self._taken:,} "
+            f"of the memory budget of {budget.size:,}"
         )
 
     def charge(self, size: int) -> None:

@@ -44,10 +44,15 @@ class _Both(MemoryBudget):
 
     def take(self, amount: int) -> bool:
         if not self._first.take(amount):
-            return False
-        if not (fits := self._second.take(amount)):
+            return self._refuse(self._first)
+        if not self._second.take(amount):
             self._first.give_back(amount)
-        return fits
+            return self._refuse(self._second)
+        return True
+
+    def _refuse(self, full: MemoryBudget) -> bool:
+        self.held = self.size - (full.size - full.held)  # for the refusal's message
+        return False
 
     def give_back(self, amount: int) -> None:
         self._first.give_back(amount)

@@ -41,6 +41,7 @@ class _SharedBudget(MemoryBudget):
         if sum(self._held_by) <= self.size:
             return True
         self.give_back(amount)
+        self.held = sum(self._held_by)  # for the refusal's message
         return False
 
     def give_back(self, amount: int) -> None:

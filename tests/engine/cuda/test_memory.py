@@ -32,7 +32,9 @@ def test_memory_counts_the_weights(gpu):
 def test_memory_leaves_out_the_workspaces_of_other_models(gpu):
     other = on("cuda", OUTER)
     other.run(None, outer_feeds(2))
-    assert on("cuda", OUTER).gpu_memory == 0
+    session = on("cuda", OUTER)
+    assert session.gpu_memory == 0
+    assert session.memory < 2**20
 
 
 def test_programs_share_a_weight(gpu):

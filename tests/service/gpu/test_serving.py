@@ -96,7 +96,7 @@ def test_neither_memory_is_taken_for_the_other(gpu, monkeypatch, main, on_gpu):
     assert [gpu_limits.budget.take(gpu_run) for _ in range(3)] == [True, True, False]
     gpu_limits.budget.give_back(gpu_run)
     assert cpu_limits.budget.take(main * 2 // 5 - gpu_run)
-    assert not gpu_limits.budget.take(1)
+    assert (gpu_limits.budget.take(1), gpu_limits.budget.held) == (False, 2 * gpu_run)
     cpu_limits.budget.give_back(gpu_run)
     assert gpu_limits.budget.take(gpu_run)
 
