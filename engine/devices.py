@@ -30,10 +30,9 @@ def gpu_for(device: str, model: PathOrBytes, files: Mapping[str, Path] | None) -
 
 
 def _suits(gpu: Gpu, source: Source) -> bool:
-    if not _SMALLEST_FOR_A_GPU <= source.size <= gpu.memory * _LARGEST_SHARE:
-        return False
-    names = set(_operators(load(*source).graph))
-    return bool(names & _DENSE) and not names & _KERNELS_OF_THE_CPU_ALONE
+    names = set(_operators(load(*source).graph))  # Only then does the size include external data.
+    fits = _SMALLEST_FOR_A_GPU <= source.size <= gpu.memory * _LARGEST_SHARE
+    return fits and bool(names & _DENSE) and not names & _KERNELS_OF_THE_CPU_ALONE
 
 
 def _operators(graph: Graph) -> Iterator[str]:

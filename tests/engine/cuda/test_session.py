@@ -8,12 +8,14 @@ from contextlib import suppress
 from types import SimpleNamespace
 
 import numpy as np
+import onnx
 import pytest
 
 from engine import (
     DeviceError,
     DeviceLostError,
     InputError,
+    Session,
     device_fault,
     device_memory,
     devices,
@@ -67,11 +69,15 @@ def test_auto_takes_the_gpu_for_large_dense_models(gpu, monkeypatch, width, last
     assert on("auto", model(graph, weights=weights)).device == device
 
 
-def test_auto_leaves_a_model_on_the_cpu_if_it_would_not_fit(gpu, monkeypatch):
+@pytest.mark.parametrize("external", [False, True])
+@pytest.mark.parametrize(("memory", "device"), [(2**22, "cpu"), (2**30, "cuda:0")])
+def test_auto_takes_the_gpu_if_the_files_fit(gpu, monkeypatch, tmp_path, external, memory, device):
     monkeypatch.setattr(devices, "_first_usable_gpu", lambda: gpu)
-    monkeypatch.setattr(gpu, "memory", 2**22)
+    monkeypatch.setattr(gpu, "memory", memory)
     graph = "(float[N, 1024] x) => (y) { y = MatMul(x, w) }"
-    assert on("auto", model(graph, weights={"w": normal(1024, 1024)})).device == "cpu"
+    proto, path = model(graph, weights={"w": normal(1024, 1024)}), tmp_path / "model.onnx"
+    onnx.save(proto, path, save_as_external_data=external, location="weights")
+    assert Session(path).device == device
 
 
 @pytest.mark.parametrize(("proto", "feeds"), NETWORKS)
