@@ -155,3 +155,12 @@ class Subgraph:
 
     graph: Graph
     captured: Sequence[Value]
+
+    @property
+    def own_inputs(self) -> Sequence[Value]:
+        return self.graph.inputs[: len(self.graph.inputs) - len(self.captured)]
+
+    @property
+    def stand_ins(self) -> Sequence[Value]:
+        """The inputs for the captured values."""
+        return self.graph.inputs[len(self.own_inputs) :]

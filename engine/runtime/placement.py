@@ -51,7 +51,7 @@ class Placement:
     def of_captured(self, node: Node, body: Subgraph) -> list[Namespace]:
         """Moved before the node, a tensor is not moved again in each iteration."""
         wanted = self.of_body(body).wanted_on_host
-        return [NUMPY if x in wanted else self.namespace(node) for x in _standing_in(body)]
+        return [NUMPY if x in wanted else self.namespace(node) for x in body.stand_ins]
 
     def of_outputs(self, node: Node) -> list[Namespace]:
         counters, usual = self._counters_of(node), self.namespace(node)
@@ -104,20 +104,15 @@ class Placement:
         return remote
 
     def _place_body(self, node: Node, body: Subgraph, remote: Collection[Value]) -> Placement:
-        pairs = zip(body.captured, _standing_in(body), strict=True)
+        pairs = zip(body.captured, body.stand_ins, strict=True)
         given = {inner for outer, inner in pairs if outer not in remote}
         if node.name != "Loop":
             return Placement(body.graph, self._xp, given)
         # The iteration's number and the first condition are always the host's.
         given.update(body.graph.inputs[:2])
-        starts = zip(node.inputs[2:], body.graph.inputs[2:], strict=False)
+        starts = zip(node.inputs[2:], body.own_inputs[2:], strict=True)
         given.update(inner for outer, inner in starts if outer not in remote and _counts(inner))
         return Placement(body.graph, self._xp, given, carried=len(node.inputs) - 1)
-
-
-def _standing_in(body: Subgraph) -> Sequence[Value]:
-    """The body's inputs for the values that it captures."""
-    return body.graph.inputs[len(body.graph.inputs) - len(body.captured) :]
 
 
 def _counts(value: Value) -> bool:

@@ -233,7 +233,7 @@ def _unmeasured(value: Value, symbols: defaultdict[Dim, Dim] | None = None) -> V
 def _rewrite_body(body: Subgraph, keeps_float16: bool) -> Subgraph:
     """It may never run, so a node in it that cannot is no fault of the model."""
     symbols: defaultdict[Dim, Dim] = defaultdict(new_symbol)
-    own = body.graph.inputs[: len(body.graph.inputs) - len(body.captured)]
+    own = body.own_inputs
     inputs = [
         x if x.constant is not None else _unmeasured(x, symbols) for x in [*own, *body.captured]
     ]

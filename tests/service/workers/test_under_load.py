@@ -1,6 +1,5 @@
 """Against real servers of two workers, on loopback."""
 
-import inspect
 import io
 import json
 import os
@@ -20,6 +19,7 @@ import pytest
 from tests.engine import test_traps
 from tests.engine.models import assert_same
 from tests.engine.models import model as engine_model
+from tests.engine.on_device import TRAPS
 from tests.service.support import (
     COUNTER,
     FOREVER,
@@ -158,9 +158,8 @@ def test_traps_sent_together_give_their_solo_answers(server, monkeypatch):
 
     checked = []
     monkeypatch.setattr(test_traps, "check", check)
-    for name, trap in vars(test_traps).items():
-        if name.startswith("test_") and not inspect.signature(trap).parameters:
-            trap()
+    for name in TRAPS:
+        getattr(test_traps, name)()
     assert len(checked) >= 3
     runs = metric(server, "inferd_batch_size_count", model="trap")
     assert metric(server, "inferd_batch_size_sum", model="trap") > runs
